@@ -1,0 +1,67 @@
+"""Fast reinforcement learning on ordinary Gymnasium environments.
+
+Names are imported on first use, so that JAX is loaded only by what trains.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from canter.algorithms.ppo import PPO as PPO
+    from canter.algorithms.sac import SAC as SAC
+    from canter.compiled.protocol import CompiledEnv as CompiledEnv
+    from canter.envs.config import EnvConfig as EnvConfig
+    from canter.envs.vector.make import make_vec as make_vec
+    from canter.errors import CanterError as CanterError
+    from canter.errors import ConfigError as ConfigError
+    from canter.errors import DivergedError as DivergedError
+    from canter.errors import EnvError as EnvError
+    from canter.errors import MissingExtraError as MissingExtraError
+    from canter.errors import PolicyFileError as PolicyFileError
+    from canter.evaluation import Evaluation as Evaluation
+    from canter.evaluation import evaluate as evaluate
+    from canter.policy import Policy as Policy
+    from canter.policy import load_policy as load_policy
+    from canter.rollouts import Decision as Decision
+    from canter.rollouts import Sampler as Sampler
+    from canter.rollouts import Trajectory as Trajectory
+    from canter.schedules import Linear as Linear
+    from canter.training.agent import Agent as Agent
+    from canter.training.loop import Report as Report
+
+__version__ = "0.1.0"
+
+_NAMES_BY_MODULE = {
+    "algorithms.ppo": ["PPO"],
+    "algorithms.sac": ["SAC"],
+    "compiled.protocol": ["CompiledEnv"],
+    "envs.config": ["EnvConfig"],
+    "envs.vector.make": ["make_vec"],
+    "errors": [
+        "CanterError",
+        "ConfigError",
+        "DivergedError",
+        "EnvError",
+        "MissingExtraError",
+        "PolicyFileError",
+    ],
+    "evaluation": ["Evaluation", "evaluate"],
+    "policy": ["Policy", "load_policy"],
+    "rollouts": ["Decision", "Sampler", "Trajectory"],
+    "schedules": ["Linear"],
+    "training.agent": ["Agent"],
+    "training.loop": ["Report"],
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'canter' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"canter.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

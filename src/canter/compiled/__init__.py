@@ -1,0 +1,1 @@
+"""Envs written in JAX, which are compiled into the training program."""

@@ -1,0 +1,219 @@
+"""The description of an env, from which every copy of it is built."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, field
+from pathlib import PurePath
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from canter.arrays import detached
+from canter.errors import ConfigError
+from canter.settings import Count, Settings
+
+_UNWRITABLE = "python_object"
+"""Marks, in a config file, a value that only the program that made the run can give."""
+
+
+class WrapperConfig(NamedTuple):
+    wrapper: str | Callable[..., Any]
+    kwargs: Mapping[str, Any]
+
+
+def _parse_id(name: str, value: Any) -> Any:
+    if isinstance(value, str) or callable(value) or hasattr(value, "step"):
+        return value
+    raise ConfigError(f"an env is an id, a class, a factory or an EnvConfig, not {value!r}.")
+
+
+def _parse_kwargs(name: str, value: Any) -> Mapping[str, Any]:
+    value = {} if value is None else value
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise ConfigError(f"{name} cannot be {value!r}. Expected names with values.")
+    return MappingProxyType(detached(dict(value)))
+
+
+def _parse_callable(name: str, value: Any) -> Any:
+    if value is None or isinstance(value, str) or callable(value):
+        return value
+    raise ConfigError(f"{name} cannot be {value!r}. Expected a callable or 'module:name'.")
+
+
+def _parse_wrappers(name: str, value: Any) -> tuple[WrapperConfig, ...]:
+    if not isinstance(value, list | tuple):
+        value = [] if value is None else [value]
+    wrappers = []
+    for item in value:
+        match item:
+            case Mapping() if len(item) == 1:
+                [(wrapper, kwargs)] = item.items()
+            case [wrapper, Mapping() as kwargs]:
+                pass
+            case _:
+                wrapper, kwargs = item, {}
+        if not (isinstance(wrapper, str) or callable(wrapper)):
+            raise ConfigError(
+                f"{name} cannot hold {item!r}. A wrapper is a callable or 'module:name', "
+                "alone, as (wrapper, kwargs) or as {wrapper: kwargs}."
+            )
+        wrappers.append(WrapperConfig(wrapper, _parse_kwargs(f"kwargs of {wrapper}", kwargs)))
+    return tuple(wrappers)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvConfig(Settings):
+    """An env and what is done to it, in the order of the fields below."""
+
+    id: Any = field(metadata={"parse": _parse_id})
+    """A registered id, `module:Id`, `module:Class`, a class or a factory."""
+    _: KW_ONLY
+    kwargs: Mapping[str, Any] = field(default_factory=dict, metadata={"parse": _parse_kwargs})
+    """Passed to the env's constructor."""
+    eval_kwargs: Mapping[str, Any] = field(default_factory=dict, metadata={"parse": _parse_kwargs})
+    """Merged into `kwargs`, at any depth, for evaluation only."""
+    initializer: Any = field(default=None, metadata={"parse": _parse_callable})
+    """Called without arguments in each process, before that process builds its envs."""
+    max_episode_steps: Count | None = None
+    """A time limit, in place of the registered one."""
+    wrappers: Any = field(default=(), metadata={"parse": _parse_wrappers})
+    """Innermost first. Each is a callable or `module:name`, alone or with its kwargs."""
+    filter_keys: tuple[str | int, ...] | None = None
+    """The entries of a Dict or Tuple observation to keep."""
+    grayscale: bool = False
+    """Turn each RGB image to one channel."""
+    resize: tuple[Count, Count] | None = None
+    """The height and width of each image."""
+    flatten: bool = False
+    """Join the observation into one vector, as `gymnasium.spaces.flatten` does."""
+    frame_stack: Count | None = None
+    """Stack this many observations on a new first axis, the newest last."""
+    time_feature: bool = False
+    """Add the fraction of the time limit that is left to the observation."""
+    clip_actions: bool = False
+    """Clip each action to the env's bounds."""
+    rescale_actions: bool = False
+    """Take actions in [-1, 1] and stretch them to the env's bounds."""
+    reward_scale: float = 1.0
+    """Multiplies the reward that is learned from. Scores stay raw."""
+    monitor_keys: tuple[str, ...] = ()
+    """Keys of an episode's last info to add to the monitor file."""
+
+    @classmethod
+    def of(cls, env: Any) -> "EnvConfig":
+        return env if isinstance(env, EnvConfig) else cls(env)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        if unwritable := _find_unwritable(data):
+            raise ConfigError(
+                f"the env was given {unwritable}, which a file cannot hold. "
+                "Name the env again, or use it from Python."
+            )
+        if "id" not in data:
+            raise ConfigError("the env settings have no 'id'.")
+        return cls(**{str(name): value for name, value in data.items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        data = {name: getattr(self, name) for name in self.names()}
+        data["id"] = _reference(self.id)
+        data["initializer"] = self.initializer and _reference(self.initializer)
+        data["wrappers"] = [
+            {name: kwargs} if isinstance(name := _reference(wrapper), str) and kwargs else name
+            for wrapper, kwargs in self.wrappers
+        ]
+        return {name: _plain(value) for name, value in data.items()}
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def arguments(self, *, evaluation: bool) -> dict[str, Any]:
+        """A copy of the constructor's kwargs that an env is free to change."""
+        arguments: dict[str, Any] = detached(
+            merged(self.kwargs, self.eval_kwargs if evaluation else {})
+        )
+        return arguments
+
+    @property
+    def name(self) -> str:
+        """What to call the env in messages and folder names."""
+        if isinstance(self.id, str):
+            return self.id
+        env = getattr(self.id, "unwrapped", self.id) if self.is_instance else self.id
+        env = getattr(env, "func", env)
+        registered = getattr(getattr(env, "spec", None), "id", None)
+        return str(registered or getattr(env, "__name__", type(env).__name__))
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether the env is one ready-made object, of which no copy can be built."""
+        return hasattr(self.id, "step") and not (
+            isinstance(self.id, type) or hasattr(self.id, "to_gymnasium")
+        )
+
+    @property
+    def modules(self) -> list[str]:
+        """The modules that building this env imports because the config names them."""
+        names = [self.initializer, *(wrapper for wrapper, _ in self.wrappers)]
+        if isinstance(self.id, str) and ":" in self.id:
+            names.append(self.id)
+        return sorted(
+            {
+                name.partition(":")[0] if ":" in name else name.rpartition(".")[0] or name
+                for name in names
+                if isinstance(name, str)
+            }
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {name: getattr(self, name) for name in self.names()}
+        fields["kwargs"], fields["eval_kwargs"] = dict(self.kwargs), dict(self.eval_kwargs)
+        fields["wrappers"] = [(wrapper, dict(kwargs)) for wrapper, kwargs in self.wrappers]
+        return _unpickle, (fields,)
+
+
+def _unpickle(fields: dict[str, Any]) -> EnvConfig:
+    return EnvConfig(**fields)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, mapping by mapping. Neither is changed."""
+    result = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if nested else value
+    return result
+
+
+def _reference(target: Any) -> Any:
+    """`module:name` where another program can import `target` by it, or else `target`."""
+    module, name = getattr(target, "__module__", "__main__"), getattr(target, "__qualname__", "")
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is target:
+        return f"{module}:{name}"
+    return target
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return [_plain(item) for item in value]
+    return {_UNWRITABLE: getattr(value, "__qualname__", f"a {type(value).__name__}")}
+
+
+def _find_unwritable(value: Any) -> str | None:
+    if isinstance(value, Mapping):
+        if _UNWRITABLE in value:
+            return f"a Python object ({value[_UNWRITABLE]})"
+        value = list(value.values())
+    if isinstance(value, list):
+        return next(filter(None, map(_find_unwritable, value)), None)
+    return None

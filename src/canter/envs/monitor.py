@@ -1,0 +1,69 @@
+"""Finished episodes, and the CSV file that records them."""
+
+import csv
+import itertools
+import json
+import numbers
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+SUCCESS = "is_success"
+
+
+class Episode(NamedTuple):
+    env: int
+    score: float
+    """The sum of raw rewards."""
+    length: int
+    info: Mapping[str, Any]
+    """`is_success` and the monitor keys, where the last step's info had them."""
+
+
+def success_rate(episodes: Iterable[Episode]) -> float | None:
+    """The share of successes among the episodes that report one or the other."""
+    reported = [episode.info.get(SUCCESS) for episode in episodes]
+    known = [bool(value) for value in reported if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+class Monitor:
+    """Writes episodes to the first free `<n>.monitor.csv`, so no two monitors share a file."""
+
+    def __init__(self, folder: Path, env_name: str, keys: Sequence[str]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count():
+            try:
+                path = folder / f"{number}.monitor.csv"
+                self._file = path.open("x", newline="", encoding="utf-8")
+                break
+            except FileExistsError:
+                continue
+        self._start, self._keys = time.time(), keys
+        self._file.write(f"#{json.dumps({'t_start': self._start, 'env_id': env_name})}\n")
+        self._csv = csv.writer(self._file)
+        self._csv.writerow(["r", "l", "t", *map(_cell, keys)])
+        self._file.flush()
+
+    def record(self, episodes: Iterable[Episode]) -> None:
+        elapsed = round(time.time() - self._start, 6)
+        for _, score, length, info in episodes:
+            extra = [_cell(info.get(key)) for key in self._keys]
+            self._csv.writerow([round(score, 6), length, elapsed, *extra])
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _cell(value: Any) -> Any:
+    """A missing value stays empty, and text that a spreadsheet would run as a formula is quoted."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or isinstance(value, numbers.Number):
+        return value
+    text = str(value)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,267 @@
+"""The one stepping loop. The main process and every worker each run it over a block of envs."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from canter.arrays import all_finite, detached
+from canter.envs.build import Recipe
+from canter.envs.monitor import SUCCESS
+from canter.envs.vector.buffers import Buffers
+from canter.envs.vector.infos import Columns, to_columns
+from canter.envs.wrappers import OLD_API, BadOutputError, Env, Score, layers, time_limit
+from canter.errors import CanterError, ConfigError, EnvError, unknown
+from canter.spaces import Layout
+
+_PACKAGE = str(Path(__file__).parents[2])
+_OLD_API_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
+
+Outcome = tuple[list[int], list[tuple[Any, ...]], Columns, Columns]
+"""Of a step: the envs whose episode ended, `Episode` fields, infos and final infos."""
+
+
+class Traits(NamedTuple):
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    time_limit: int | None
+    registered_id: str | None
+    metadata: dict[str, Any]
+    render_mode: str | None
+
+
+class Block:
+    """The envs numbered `indices`, which read and write their own rows of the buffers."""
+
+    def __init__(self, recipe: Recipe, indices: range) -> None:
+        self.indices = indices
+        self.envs: dict[int, Env] = {}
+        self._owns_envs = not recipe.config.is_instance
+        self._episode_keys = (SUCCESS, *recipe.config.monitor_keys)
+        self._steps = 0
+        try:
+            with self._blaming(indices.start, "in its initializer"):
+                recipe.initialize()
+            for index in indices:
+                with self._blaming(index, "while it was built"):
+                    self.envs[index] = recipe.build()
+            if len({id(env.unwrapped) for env in self.envs.values()}) < len(indices):
+                raise same_instance_error(recipe.config.name)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
+        self._scores = {
+            index: next(layer for layer in layers(env) if isinstance(layer, Score))
+            for index, env in self.envs.items()
+        }
+        self._began = dict.fromkeys(indices, 0)
+        self._running: list[tuple[int, int, Callable[[Any], Any]]] = []
+
+    def traits(self) -> list[Traits]:
+        return [
+            Traits(
+                env.observation_space,
+                env.action_space,
+                time_limit(env),
+                getattr(env.unwrapped.spec, "id", None),
+                dict(env.metadata),
+                env.render_mode,
+            )
+            for env in self.envs.values()
+        ]
+
+    def attach(self, n_envs: int, descriptor: int) -> None:
+        env = self.envs[self.indices.start]
+        self._observations, self._actions = Layout(env.observation_space), Layout(env.action_space)
+        self._buffers = buffers = Buffers(self._observations, self._actions, n_envs, descriptor)
+        rows = slice(self.indices.start, self.indices.stop)
+        self._write = _writer(self._observations, buffers.observation)
+        self._write_final = _writer(self._observations, buffers.final_observation)
+        self._action_rows = [array[rows] for array in buffers.action]
+        self._flag_rows = buffers.terminated[rows], buffers.truncated[rows]
+        self._float_rows = [
+            array[rows]
+            for array in (buffers.reward, *buffers.observation)
+            if array.dtype.kind == "f"
+        ]
+        self._rewards = memoryview(buffers.reward)
+        self._position = memoryview(buffers.position(self.indices))
+
+    def reset(self, seeds: Mapping[int, int | None], options: dict[str, Any] | None) -> Columns:
+        """Reset those of this block's envs that `seeds` names."""
+        infos = []
+        for index, env in self._each():
+            if index in seeds:
+                with self._blaming(index, "on reset"):
+                    observation, info = env.reset(seed=seeds[index], options=detached(options))
+                    self._write(index, observation)
+                    self._check_finite(index, self._buffers.observation)
+                infos.append((index, detached(info)))
+                self._scores[index].completed_score = None
+                self._began[index] = self._steps
+        self._running = [(i, i - self.indices.start, env.step) for i, env in self.envs.items()]
+        return to_columns(infos)
+
+    def step(self, with_infos: bool) -> Outcome | None:
+        """Step each env, and reset it if its episode ends. None means nothing to report."""
+        if self._actions.nested:
+            copies = [rows.copy() for rows in self._action_rows]
+            actions: Any = list(map(self._actions.join, zip(*copies, strict=True)))
+        else:
+            actions = self._action_rows[0].copy()  # An env may keep its action.
+        for flags in self._flag_rows:
+            flags.fill(False)
+        position, rewards, write = self._position, self._rewards, self._write
+        self._steps = position[1] = self._steps + 1
+        ended: list[int] = []
+        episodes: list[tuple[Any, ...]] = []
+        infos, final_infos = [], []
+        index = self.indices.start
+        try:
+            for index, row, step in self._running:
+                position[0] = index
+                observation, reward, terminated, truncated, info = step(actions[row])
+                rewards[index] = float(reward)  # type: ignore[call-overload]
+                if terminated or truncated:
+                    self._buffers.terminated[index] = terminated
+                    self._buffers.truncated[index] = truncated
+                    ended.append(index)
+                    if with_infos and info:
+                        final_infos.append((index, detached(info)))
+                    observation, info = self._next_episode(index, observation, info, episodes)
+                write(index, observation)
+                if info and with_infos:
+                    infos.append((index, info.copy()))
+            if not all(map(all_finite, self._float_rows)):
+                for index in self.indices:
+                    self._check_finite(index, self._buffers.observation)
+                    if not np.isfinite(rewards[index]):
+                        raise BadOutputError(f"the reward is {rewards[index]}.")
+        except (Exception, SystemExit) as error:
+            raise _failure(index, f"at step {self._steps}", error) from error
+        if not (ended or infos):
+            return None
+        return ended, episodes, infos and to_columns(infos), final_infos and to_columns(final_infos)
+
+    def _next_episode(
+        self, index: int, final: Any, info: dict[str, Any], episodes: list[tuple[Any, ...]]
+    ) -> tuple[Any, dict[str, Any]]:
+        self._write_final(index, final)
+        self._check_finite(index, self._buffers.final_observation)
+        kept = {key: detached(info[key]) for key in self._episode_keys if key in (info or ())}
+        result = self.envs[index].reset()
+        score = self._scores[index]
+        if score.completed_score is not None:
+            episodes.append((index, score.completed_score, self._steps - self._began[index], kept))
+            score.completed_score = None
+            self._began[index] = self._steps
+        return result
+
+    def _check_finite(self, index: int, arrays: Sequence[np.ndarray]) -> None:
+        for leaf, array in enumerate(arrays):
+            if array.dtype.kind == "f" and not all_finite(array[index]):
+                label = self._observations.label(leaf, "observation")
+                raise BadOutputError(f"the {label} holds NaN or infinity: {array[index]}")
+
+    def rest(self, indices: Sequence[int]) -> None:
+        self._running = [entry for entry in self._running if entry[0] not in indices]
+
+    def scores_so_far(self) -> list[float]:
+        return [score.score_so_far for score in self._scores.values()]
+
+    def get(self, name: str, arguments: tuple[Any, Any] | None) -> list[Any]:
+        """An attribute of each env. With (args, kwargs), a method's result in its place."""
+        results = []
+        for index, env in self._each():
+            if not env.has_wrapper_attr(name):
+                known = [key for layer in layers(env) for key in dir(layer)]
+                raise AttributeError(str(unknown("attribute", name, known, f"env {index}")))
+            with self._blaming(index, f"in {name}"):
+                value = env.get_wrapper_attr(name)
+                if arguments is not None and callable(value):
+                    value = value(*detached(arguments[0]), **detached(arguments[1]))
+            results.append(detached(value))
+        return results
+
+    def set(self, name: str, values: Sequence[Any]) -> None:
+        """Set an attribute on the layer that has it. A new one goes to the innermost env."""
+        for index, env in self._each():
+            owner = env if env.has_wrapper_attr(name) else env.unwrapped
+            with self._blaming(index, f"while {name} was set"):
+                owner.set_wrapper_attr(name, detached(values[index]))
+
+    def close(self) -> None:
+        envs, self.envs = self.envs, {}
+        with contextlib.ExitStack() as closing:
+            for env in envs.values() if self._owns_envs else ():
+                closing.callback(env.close)
+
+    def _each(self) -> Iterator[tuple[int, Env]]:
+        for index, env in self.envs.items():
+            self._position[0] = index
+            yield index, env
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _blaming(index: int, when: str) -> Iterator[None]:
+        try:
+            yield
+        except CanterError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise _failure(index, when, error) from error
+
+
+def same_instance_error(name: str) -> ConfigError:
+    return ConfigError(
+        f"{name} gave the same env twice, so its copies would share one state. "
+        "Give an id, a class, or a factory that makes a new env on each call."
+    )
+
+
+def _writer(layout: Layout, arrays: Sequence[np.ndarray]) -> Callable[[int, Any], None]:
+    """A function that copies one env's observation into its row, and never broadcasts it."""
+
+    def leaf_writer(leaf: int) -> Callable[[int, Any], None]:
+        array, shape = arrays[leaf], layout.shapes[leaf]
+
+        def write_leaf(index: int, value: Any) -> None:
+            if getattr(value, "shape", None) != shape:
+                found = () if type(value) is int else np.shape(value)
+                if found != shape:
+                    label = layout.label(leaf, "observation")
+                    raise BadOutputError(f"the {label} has shape {found}; its space says {shape}.")
+            array[index] = value
+
+        return write_leaf
+
+    writers = [leaf_writer(leaf) for leaf in range(len(arrays))]
+
+    def write_nested(index: int, observation: Any) -> None:
+        try:
+            values = layout.split(observation)
+        except (LookupError, TypeError) as error:
+            message = f"the observation is not nested as its space, {layout.space}, is: {error!r}"
+            raise BadOutputError(message) from None
+        for write, value in zip(writers, values, strict=True):
+            write(index, value)
+
+    return write_nested if layout.nested else writers[0]
+
+
+def _failure(index: int, when: str, error: BaseException) -> EnvError:
+    """An error that reads the same from any process, with the env's own part of the traceback."""
+    heading = f"env {index} failed {when}:"
+    if isinstance(error, BadOutputError):
+        return EnvError(f"{heading} {error}")
+    if any(symptom in str(error) for symptom in _OLD_API_SYMPTOMS):
+        return EnvError(f"{heading} {error}. {OLD_API}")
+    report = traceback.TracebackException.from_exception(error)
+    ours = (_PACKAGE, contextlib.__file__, "<frozen importlib")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    return EnvError(f"{heading}\n{''.join(report.format()).rstrip()}")

@@ -1,0 +1,277 @@
+"""The serial and process backends: blocks of envs, here and in workers, behind one vector env."""
+
+import contextlib
+import itertools
+import os
+import signal
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from canter.arrays import Leaves
+from canter.envs.build import Recipe
+from canter.envs.monitor import Episode
+from canter.envs.vector import infos, worker
+from canter.envs.vector.block import Block, Outcome, Traits
+from canter.envs.vector.buffers import Buffers, anonymous_file
+from canter.envs.vector.channel import encode, encode_with_code
+from canter.envs.vector.interface import Envs, Step, checked_actions
+from canter.envs.vector.remote import Remote
+from canter.errors import CanterError, ConfigError, EnvError
+from canter.seeds import Stream, env_seeds
+
+_STEP = {with_infos: encode(("step", (with_infos,))) for with_infos in (False, True)}
+
+
+class BlockEnvs(Envs):
+    """`n_envs` envs split over `n_workers` processes and, if `local`, this one."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        n_envs: int,
+        *,
+        seed: int | None,
+        n_workers: int,
+        local: bool,
+        timeout: float | None,
+    ) -> None:
+        self.backend = "process" if n_workers else "serial"
+        self._local: Block | None = None
+        self._remotes: list[Remote] = []
+        self._stop_workers = weakref.finalize(self, Remote.close_all, self._remotes, os.getpid())
+        self._started = False
+        self._first_seeds = None if seed is None else env_seeds(seed, Stream.TRAINING_ENVS, n_envs)
+        n_blocks = n_workers + local
+        edges = [-(-n_envs * block // n_blocks) for block in range(n_blocks + 1)]
+        blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
+        with self._closing_on_error(), contextlib.ExitStack() as cleanup:
+            memory = anonymous_file()
+            cleanup.callback(os.close, memory)
+            if n_workers:
+                packed = worker.pack(recipe)
+                self._remotes.extend(Remote(block, memory, timeout) for block in blocks[local:])
+                for remote in self._remotes:
+                    remote.send(encode((packed, remote.indices)))
+            if local:
+                self._local = Block(recipe, blocks[0])
+            traits = self._local.traits() if self._local else []
+            self._adopt(traits + [item for block in self._replies() for item in block])
+            self._buffers = Buffers(self.observation_layout, self.action_layout, n_envs, memory)
+            self._ask("attach", n_envs, memory)
+            for remote in self._remotes:
+                remote.position = self._buffers.position(remote.indices)
+        if seed is not None:
+            self.action_space.seed(seed)
+
+    def _adopt(self, traits: list[Traits]) -> None:
+        first = traits[0]
+        for index, other in enumerate(traits):
+            for mine, theirs in zip(first[:2], other[:2], strict=True):
+                if mine != theirs:
+                    raise ConfigError(f"env {index} has the space {theirs}, but env 0 has {mine}.")
+        self.metadata, self.render_mode = first.metadata, first.render_mode
+        self.time_limit = first.time_limit
+        self._set_spaces(len(traits), first.observation_space, first.action_space)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Any = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """As in Gymnasium, an integer seeds the envs with `seed`, `seed + 1` and so on."""
+        seeds: Sequence[int | None]
+        if seed is None:
+            seeds = (not self._started and self._first_seeds) or [None] * self.num_envs
+        elif isinstance(seed, int | np.integer):
+            seeds = range(seed, seed + self.num_envs)
+        else:
+            seeds = [None if item is None else int(item) for item in seed]
+        options = dict(options or {})
+        chosen = options.pop("reset_mask", None)
+        if chosen is None or not self._started:
+            chosen = [True] * self.num_envs
+        if not len(seeds) == len(chosen) == self.num_envs:
+            raise ConfigError(f"seeds and reset_mask need one entry for each of {self.num_envs} envs.")
+        self._require_open()
+        with self._closing_on_error():
+            by_env = dict(itertools.compress(enumerate(seeds), chosen))
+            columns = self._ask("reset", by_env, options or None)
+        self._started = True
+        return self._observation(), infos.batch(columns, self.num_envs)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        layout, n_envs = self.action_layout, self.num_envs
+        leaves = checked_actions(layout, layout.split(actions), n_envs)
+        ended, _, columns, final_columns = self._step(leaves, with_infos=True)
+        buffers = self._buffers
+        info = infos.batch(columns, n_envs) if columns else {}
+        if ended:
+            info["final_obs"] = final = np.empty(n_envs, object)
+            for env in ended:
+                leaves = [array[env].copy() for array in buffers.final_observation]
+                final[env] = self.observation_layout.join(leaves)
+            info["_final_obs"] = mask = infos.mask(ended, n_envs)
+            info["final_info"] = infos.batch(final_columns, n_envs) if final_columns else {}
+            info["_final_info"] = mask.copy()
+        flags = buffers.terminated.copy(), buffers.truncated.copy()
+        return self._observation(), buffers.reward.copy(), *flags, info
+
+    def restart(self, seeds: Sequence[int]) -> Leaves:
+        return self.observation_layout.split(self.reset(seed=seeds)[0])
+
+    def advance(self, actions: Leaves) -> Step:
+        ended, episodes, _, _ = self._step(actions, with_infos=False)
+        buffers = self._buffers
+        successor = observation = tuple(map(np.ndarray.copy, buffers.observation))
+        if ended:
+            successor = tuple(map(np.ndarray.copy, observation))
+            for array, final in zip(successor, buffers.final_observation, strict=True):
+                array[ended] = final[ended]
+        flags = buffers.terminated.copy(), buffers.truncated.copy()
+        return Step(observation, successor, buffers.reward.copy(), *flags, episodes)
+
+    def _step(self, actions: Leaves, *, with_infos: bool) -> tuple[list[int], list[Episode], list[Any], list[Any]]:
+        if not self._started:
+            self._require_open()
+            raise EnvError("call reset before step.")
+        for buffer, action in zip(self._buffers.action, actions, strict=True):
+            buffer[...] = action
+        try:
+            for remote in self._remotes:
+                remote.send(_STEP[with_infos])
+            outcomes: list[Outcome | None] = [self._local.step(with_infos)] if self._local else []
+            for remote in self._remotes:
+                succeeded, outcome = remote.receive()
+                if not succeeded:
+                    raise outcome
+                outcomes.append(outcome)
+        except BaseException:
+            self._abandon()
+            raise
+        ended, episodes, columns, final_columns = [], [], [], []
+        for outcome in outcomes:
+            if outcome:
+                ended += outcome[0]
+                episodes += map(Episode._make, outcome[1])
+                if outcome[2]:
+                    columns.append(outcome[2])
+                if outcome[3]:
+                    final_columns.append(outcome[3])
+        if episodes and self.monitor:
+            self.monitor.record(episodes)
+        return ended, episodes, columns, final_columns
+
+    def _observation(self) -> Any:
+        return self.observation_layout.join([array.copy() for array in self._buffers.observation])
+
+    def rest(self, envs: Sequence[int]) -> None:
+        self._ask("rest", envs)
+
+    def scores_so_far(self) -> Sequence[float]:
+        return self._each("scores_so_far")
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of every env. An attribute that is no method is returned as it is."""
+        return self._each("get", name, (args, kwargs))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self._each("get", name, None)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute on every env: a list or tuple gives one value for each."""
+        if not isinstance(values, list | tuple):
+            values = [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise ConfigError(f"set_attr got {len(values)} values for {self.num_envs} envs.")
+        self._ask("set", name, values)
+
+    def render(self) -> tuple[Any, ...]:
+        return self.call("render")
+
+    def _each(self, method: str, *arguments: Any) -> tuple[Any, ...]:
+        return tuple(itertools.chain.from_iterable(self._ask(method, *arguments)))
+
+    def _ask(self, method: str, *arguments: Any) -> list[Any]:
+        """Run a method of every block at once."""
+        self._require_open()
+        request = encode_with_code((method, arguments)) if self._remotes else b""
+        with self._closing_on_error():
+            for remote in self._remotes:
+                remote.send(request)
+            try:
+                own = [(True, getattr(self._local, method)(*arguments))] if self._local else []
+            except (CanterError, AttributeError) as error:
+                own = [(False, error)]
+        return self._replies(own)
+
+    def _replies(self, own: Sequence[tuple[bool, Any]] = ()) -> list[Any]:
+        """Every reply is read before an error is raised, so that the envs stay usable."""
+        with self._closing_on_error():
+            replies = [*own, *(remote.receive() for remote in self._remotes)]
+        for succeeded, result in replies:
+            if not succeeded:
+                raise result
+        return [result for _, result in replies]
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise EnvError("these envs are closed.")
+
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        """Close after a failure, which no error from closing may hide."""
+        with contextlib.suppress(Exception):
+            self.close()
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.closed, self._started = True, False
+        super().close_extras()
+        local, self._local = self._local, None
+        self.__dict__.pop("_buffers", None)
+        self._stop_workers()
+        bounded = bool(self._remotes) and threading.current_thread() is threading.main_thread()
+        self._remotes.clear()
+        if local:
+            with _cut_short_after(worker.CLOSE_SECONDS) if bounded else contextlib.nullcontext():
+                local.close()
+
+
+class _OutOfTime(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _cut_short_after(seconds: float) -> Iterator[None]:
+    """Interrupt the main thread once it is late: its envs cannot be killed as a worker's can."""
+    done = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        if not done.is_set():
+            raise _OutOfTime
+
+    def watch() -> None:
+        wait = seconds
+        while not done.wait(wait):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+            wait = 0.05
+
+    handler = signal.signal(signal.SIGUSR2, interrupt)
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    except _OutOfTime:
+        pass
+    finally:
+        done.set()
+        watcher.join()
+        signal.signal(signal.SIGUSR2, handler)

@@ -1,0 +1,87 @@
+"""What learners need of a vector env: one episode convention, on flat arrays."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from canter.arrays import Leaves
+from canter.envs.monitor import Episode, Monitor
+from canter.errors import ConfigError
+from canter.spaces import Layout
+
+
+class Step(NamedTuple):
+    """One step of every env. Its arrays belong to whoever receives it."""
+
+    observation: Leaves
+    """What to act on next: after an ending, the first observation of the next episode."""
+    successor: Leaves
+    """Where the action really led."""
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    episodes: Sequence[Episode]
+    valid: np.ndarray | None = None
+    """False where an env spent the step on a reset, as some vector envs made elsewhere do."""
+
+
+class Envs(VectorEnv[Any, Any, Any], abc.ABC):
+    """A Gymnasium vector env in same-step autoreset mode, with a leaner way in for learners."""
+
+    backend: str
+    time_limit: int | None = None
+    monitor: Monitor | None = None
+
+    def _set_spaces(self, n_envs: int, observations: Space[Any], actions: Space[Any]) -> None:
+        self.num_envs = n_envs
+        self.observation_layout, self.action_layout = Layout(observations), Layout(actions)
+        self.single_observation_space, self.single_action_space = observations, actions
+        self.observation_space = batch_space(observations, n_envs)
+        self.action_space = batch_space(actions, n_envs)
+        self.metadata = {**self.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+
+    @abc.abstractmethod
+    def restart(self, seeds: Sequence[int]) -> Leaves:
+        """Start a new episode in every env, each from its own seed."""
+
+    @abc.abstractmethod
+    def advance(self, actions: Leaves) -> Step:
+        """`step`, without the cost of batching infos."""
+
+    @abc.abstractmethod
+    def scores_so_far(self) -> Sequence[float]:
+        """The raw return of each env's unfinished episode."""
+
+    def rest(self, envs: Sequence[int]) -> None:
+        """Say that these envs need no stepping until the next restart. They may be stepped."""
+
+    def close_extras(self, **kwargs: Any) -> None:
+        if self.monitor:
+            self.monitor.close()
+
+    def __enter__(self) -> "Envs":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def checked_actions(layout: Layout, leaves: Sequence[Any], n_envs: int) -> Leaves:
+    """The leaves of a user's batch of actions, in the dtypes of their space."""
+    actions = []
+    for index, given in enumerate(map(np.asarray, leaves)):
+        shape, dtype = (n_envs, *layout.shapes[index]), layout.dtypes[index]
+        if given.shape != shape:
+            label = layout.label(index, "actions")
+            raise ConfigError(f"the {label} must have the shape {shape}, not {given.shape}.")
+        action = given if given.dtype == dtype else given.astype(dtype)
+        if action is not given and dtype.kind != "f" and (action != given).any():
+            label = layout.label(index, "actions")
+            raise ConfigError(f"the {label} must be {dtype} integers, not {given}.")
+        actions.append(action)
+    return tuple(actions)

@@ -1,0 +1,191 @@
+"""From anything that stands for an env to a vector env on the right backend."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from gymnasium.vector import VectorEnv
+
+from canter.envs import registry
+from canter.envs.build import Recipe
+from canter.envs.config import EnvConfig, merged
+from canter.envs.monitor import SUCCESS, Monitor
+from canter.envs.vector.block import same_instance_error
+from canter.envs.vector.blocks import BlockEnvs
+from canter.envs.vector.foreign import ForeignEnvs
+from canter.envs.vector.interface import Envs
+from canter.envs.vector.probe import probe, usable_cores
+from canter.envs.vector.worker import TransferError
+from canter.errors import ConfigError
+from canter.settings import Count, Natural, Positive, Settings, checked
+
+MAX_PYTHON_ENVS = 65_536
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement(Settings):
+    """Where Python envs run."""
+
+    backend: Literal["auto", "serial", "process"] = "auto"
+    n_processes: Count | None = None
+    timeout: Positive | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.backend == "serial" and (self.timeout or self.n_processes):
+            raise ConfigError("timeout and n_processes need backend='process', not 'serial'.")
+
+    def needs_timing(self, config: EnvConfig, n_envs: int) -> bool:
+        """Whether the choice of backend hangs on how long a step takes."""
+        return (
+            self == AUTO
+            and min(n_envs, usable_cores()) > 1
+            and os.name == "posix"
+            and not config.is_instance
+            and registry.family_of(config.id) is not registry.RETRO
+        )
+
+
+AUTO = Placement()
+
+
+def make_vec(
+    env: Any,
+    n_envs: int | None = None,
+    *,
+    seed: int | None = None,
+    backend: str = "auto",
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = (),
+    monitor_dir: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+    n_processes: int | None = None,
+) -> Envs:
+    """Build `n_envs` copies of an env as one Gymnasium vector env, in same-step autoreset mode.
+
+    Args:
+        env: An id, `module:Id`, a class, a factory, an `EnvConfig` or a vector env.
+        n_envs: How many copies. One by default.
+        seed: Seeds the first `reset`, each env from a stream of its own.
+        backend: `serial`, `process`, or `auto` for the faster of the two. Results are identical.
+        env_kwargs: Laid over the config's kwargs.
+        wrappers: Applied after the config's wrappers.
+        monitor_dir: A folder for a CSV file of each episode's raw return and length.
+        timeout: Seconds that one env may take over one call. Every env then runs in a worker.
+        n_processes: How many processes share the envs, in place of the number of cores.
+    """
+    config = EnvConfig.of(env)
+    extra = EnvConfig(config.id, kwargs=env_kwargs or {}, wrappers=wrappers)
+    config = config.replace(
+        kwargs=merged(config.kwargs, extra.kwargs), wrappers=config.wrappers + extra.wrappers
+    )
+    if backend == "compiled":
+        raise ConfigError("the compiled backend runs inside training. Use it through canter.Agent.")
+    placement = Placement(backend, n_processes, timeout)  # type: ignore[arg-type]
+    n_envs, seed = checked("n_envs", n_envs, Count | None), checked("seed", seed, Natural | None)
+    envs = open_envs(Recipe(config), n_envs, placement, seed=seed)
+    if isinstance(envs, ForeignEnvs) and envs.idles:
+        raise ConfigError(
+            f"{config.name} resets on the step after an ending, and cannot be made to reset sooner. "
+            "Give it as it is to Agent, evaluate or Sampler."
+        )
+    if monitor_dir is not None:
+        try:
+            envs.monitor = open_monitor(Path(monitor_dir), config)
+        except BaseException:
+            envs.close()
+            raise
+    return envs
+
+
+def open_envs(
+    recipe: Recipe,
+    n_envs: int | None,
+    placement: Placement = AUTO,
+    *,
+    seed: int | None = None,
+    total_steps: int | None = None,
+    episodes: int | None = None,
+) -> Envs:
+    """The envs of a recipe. Given the size of the job, `auto` starts no workers for a small one."""
+    config = recipe.config
+    if isinstance(config.id, VectorEnv):
+        return _adopt(config, n_envs, placement, seed)
+    n_envs = n_envs or 1
+    if n_envs > MAX_PYTHON_ENVS:
+        raise ConfigError(f"n_envs cannot be {n_envs:,}: the limit is {MAX_PYTHON_ENVS:,}.")
+    if config.is_instance and (n_envs > 1 or placement not in (AUTO, Placement("serial"))):
+        raise ConfigError(
+            f"{config.name} is one ready-made env, so it runs alone in this process. "
+            "For more, give an id, a class or a factory."
+        )
+    if placement.needs_timing(config, n_envs):
+        seen = probe(recipe, timed=True)
+        if episodes and seen.traits.time_limit:
+            total_steps = episodes * seen.traits.time_limit
+        n_workers, local = seen.best_processes(n_envs, total_steps) - 1, True
+    else:
+        n_workers, local = _plan(config, n_envs, placement)
+
+    def start(n_workers: int, local: bool) -> BlockEnvs:
+        return BlockEnvs(
+            recipe, n_envs, seed=seed, n_workers=n_workers, local=local, timeout=placement.timeout
+        )
+
+    if local and n_workers == n_envs - 1 > 0 and not isinstance(config.id, str | type):
+        _refuse_shared_instance(recipe)
+    try:
+        return start(n_workers, local)
+    except TransferError:
+        if not placement.needs_timing(config, n_envs):
+            raise
+        return start(0, True)
+
+
+def _plan(config: EnvConfig, n_envs: int, placement: Placement) -> tuple[int, bool]:
+    """The number of workers, and whether this process steps a block too."""
+    if registry.family_of(config.id) is registry.RETRO:  # A process can hold only one emulator.
+        if placement.backend == "serial" and n_envs == 1:
+            return 0, True
+        if placement.backend == "serial" or (placement.n_processes or n_envs) < n_envs:
+            raise ConfigError(f"{config.name} needs one process for each env. Use backend='auto'.")
+        return n_envs, False
+    if placement.backend == "serial" or placement == AUTO:
+        return 0, True
+    if os.name != "posix":
+        raise ConfigError("worker processes need Linux or macOS. Use backend='serial'.")
+    blocks = min(n_envs, placement.n_processes or max(2, usable_cores()))
+    # An env that hangs can be stopped only if it is in another process.
+    local = placement.timeout is None and blocks > 1
+    return blocks - local, local
+
+
+def _refuse_shared_instance(recipe: Recipe) -> None:
+    """Blocks of one env cannot see for themselves that a factory hands out one instance."""
+    if probe(recipe, timed=False).env is probe(recipe, timed=False).env:
+        raise same_instance_error(recipe.config.name)
+
+
+def _adopt(
+    config: EnvConfig, n_envs: int | None, placement: Placement, seed: int | None
+) -> Envs:
+    given = config.id
+    if n_envs not in (None, given.num_envs):
+        raise ConfigError(f"n_envs is {n_envs}, but the vector env holds {given.num_envs}.")
+    if placement != AUTO or config != EnvConfig(given, monitor_keys=config.monitor_keys):
+        raise ConfigError("a vector env is used as it is: it takes no backend, kwargs or wrappers.")
+    return given if isinstance(given, Envs) else ForeignEnvs(given, config.monitor_keys, seed)
+
+
+def release(envs: Envs, config: EnvConfig) -> None:
+    """Close envs that were opened for a task, unless they are the user's own vector env."""
+    if not isinstance(config.id, VectorEnv):
+        envs.close()
+
+
+def open_monitor(folder: Path, config: EnvConfig) -> Monitor:
+    has_goals = registry.family_of(config.id) is registry.ROBOTICS
+    keys = dict.fromkeys([SUCCESS] * has_goals + list(config.monitor_keys))
+    return Monitor(folder, config.name, list(keys))

@@ -1,0 +1,123 @@
+"""The parent's handle on a worker process."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from canter.envs.vector.channel import Channel, encode
+from canter.envs.vector.worker import CLOSE_SECONDS
+from canter.errors import EnvError
+
+_PROGRAM = """\
+import json, sys
+sys.path[:], arguments, sys.argv[:] = json.loads(sys.argv[1])
+from canter.envs.vector.worker import main
+main(*arguments)
+"""
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_START_SECONDS = 60.0
+"""Added to the timeout while a worker imports and builds its envs."""
+
+
+class Remote:
+    """A block in a fresh interpreter: forking after JAX starts can hang, and re-running the main
+    script, as `multiprocessing` does, fails in notebooks and without a main guard.
+    """
+
+    def __init__(self, indices: range, memory: int, timeout: float | None) -> None:
+        self.indices, self._timeout = indices, timeout
+        self.position: np.ndarray | None = None
+        their_reader, writer = os.pipe()
+        reader, their_writer = os.pipe()
+        self._channel = Channel(reader, writer)
+        self._busy = True
+        arguments = [list(map(str, sys.path)), [their_reader, their_writer, os.getpid()], sys.argv]
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, json.dumps(arguments)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=(their_reader, their_writer, memory),
+                env=_ONE_THREAD | dict(os.environ),
+                start_new_session=True,  # Ctrl-C is for the parent, which then closes the workers.
+            )
+        except BaseException:
+            self._channel.close()
+            raise
+        finally:
+            os.close(their_reader)
+            os.close(their_writer)
+
+    def send(self, encoded: bytes) -> None:
+        self._busy = True
+        try:
+            self._channel.send(encoded)
+        except BrokenPipeError:
+            raise self._death() from None
+
+    def receive(self) -> tuple[bool, Any]:
+        """Whether the request succeeded, and its result or error."""
+        try:
+            if not self._channel.spin():
+                self._wait()
+            reply: tuple[bool, Any] = self._channel.receive()
+        except EOFError:
+            raise self._death() from None
+        self._busy = False
+        return reply
+
+    def _wait(self) -> None:
+        """Block until there is a reply. Each env of the block gets the whole timeout."""
+        place, since = self._place(), time.monotonic()
+        while not self._channel.wait(0.05):
+            if self.process.poll() is not None and not self._channel.wait(0):
+                raise EOFError  # A child of the worker is keeping the pipe open.
+            if place != self._place():
+                place, since = self._place(), time.monotonic()
+            elif self._timeout is not None:
+                allowed = self._timeout + (_START_SECONDS if self.position is None else 0)
+                if time.monotonic() - since > allowed:
+                    self._kill()
+                    raise EnvError(f"{place} timed out: no answer in {allowed:g} s.")
+
+    def _place(self) -> str:
+        if self.position is None:
+            return f"the worker of envs {self.indices.start} to {self.indices.stop - 1}"
+        return f"env {max(self.position[0], self.indices.start)}, at step {self.position[1]},"
+
+    def _death(self) -> EnvError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(CLOSE_SECONDS)
+        self._kill()
+        code = self.process.returncode
+        names = {-member.value: member.name for member in signal.Signals}
+        cause = f"was killed by {names[code]}" if code in names else f"exited with code {code}"
+        return EnvError(f"{self._place()} died: its process {cause}.")
+
+    def _kill(self) -> None:
+        if self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    @staticmethod
+    def close_all(remotes: Sequence["Remote"], owner: int) -> None:
+        if os.getpid() != owner:
+            return  # A forked copy of the parent is exiting.
+        for remote in remotes:
+            if not remote._busy:
+                with contextlib.suppress(BrokenPipeError):
+                    remote._channel.send(encode(("close", ())))
+            remote._channel.close()
+        deadline = time.monotonic() + CLOSE_SECONDS
+        for remote in remotes:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                remote.process.wait(max(0.0, deadline - time.monotonic()))
+            remote._kill()

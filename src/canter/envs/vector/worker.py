@@ -1,0 +1,116 @@
+"""The program that a worker process runs: build a block of envs, then do as the parent says."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import pickle
+import signal
+import threading
+import time
+import warnings
+from typing import Any
+
+import cloudpickle
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
+from canter.envs.build import Recipe
+from canter.envs.vector.block import Block
+from canter.envs.vector.channel import Channel, encode
+from canter.errors import CanterError, ConfigError, EnvError
+
+CLOSE_SECONDS = 3.0
+"""How long envs get to close before their process is killed."""
+
+
+class TransferError(ConfigError):
+    """The env cannot be sent to another process."""
+
+    @classmethod
+    def caused_by(cls, error: Exception) -> "TransferError":
+        return cls(
+            f"the env cannot be sent to a worker process ({type(error).__name__}: {error}). "
+            "Create that object inside the env, or use backend='serial'."
+        )
+
+
+def pack(recipe: Recipe) -> tuple[bytes, dict[str, bytes]]:
+    """The recipe and the env registry, for a process that has imported none of the user's code."""
+    registry = {}
+    for env_id, spec in gymnasium.registry.items():
+        with contextlib.suppress(Exception):  # Only an env that needs this spec will miss it.
+            creator = spec.entry_point
+            if isinstance(creator, str) and creator.startswith("__main__:"):
+                creator = load_env_creator(creator)
+            if callable(creator):
+                deferred = functools.partial(_create, cloudpickle.dumps(creator))
+                spec = dataclasses.replace(spec, entry_point=deferred)
+            registry[env_id] = cloudpickle.dumps(spec)
+    try:
+        return cloudpickle.dumps(recipe), registry
+    except Exception as error:
+        raise TransferError.caused_by(error) from error
+
+
+def _create(pickled_creator: bytes, /, **kwargs: Any) -> Any:
+    """Unpickles only when called, so that a worker imports just the envs that it builds."""
+    try:
+        creator = pickle.loads(pickled_creator)
+    except Exception as error:
+        raise TransferError.caused_by(error) from error
+    return creator(**kwargs)
+
+
+def _unpack(pickled_recipe: bytes, registry: dict[str, bytes]) -> Recipe:
+    # Modules that are imported from here on register their ids a second time.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for env_id, spec in registry.items():
+        with contextlib.suppress(Exception):
+            gymnasium.registry[env_id] = pickle.loads(spec)
+    try:
+        recipe: Recipe = pickle.loads(pickled_recipe)
+    except Exception as error:
+        raise TransferError.caused_by(error) from error
+    return recipe
+
+
+def main(reader: int, writer: int, parent: int) -> None:
+    threading.Thread(target=_outlive_no_parent, args=(parent,), daemon=True).start()
+    for descriptor in (reader, writer):
+        os.set_inheritable(descriptor, False)
+    channel = Channel(reader, writer)
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        packed, indices = channel.receive()
+        try:
+            block = Block(_unpack(*packed), indices)
+        except CanterError as error:
+            channel.send(encode((False, error)))
+            return
+        with contextlib.closing(block):
+            request = "traits", ()
+            while request[0] != "close":
+                channel.send(_answer(block, *request))
+                channel.spin()
+                request = channel.receive()
+
+
+def _answer(block: Block, method: str, arguments: tuple[Any, ...]) -> bytes:
+    try:
+        result = getattr(block, method)(*arguments)
+    except (CanterError, AttributeError) as error:
+        return encode((False, error))
+    try:
+        return encode((True, result))
+    except Exception as error:
+        envs = f"envs {block.indices.start} to {block.indices.stop - 1}"
+        message = f"{envs} gave a value that cannot leave their process ({error})."
+        return encode((False, EnvError(f"{message} Leave it out, or use backend='serial'.")))
+
+
+def _outlive_no_parent(parent: int) -> None:
+    """End this process and its children when the parent is gone, even if an env is stuck."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(CLOSE_SECONDS)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,22 @@
+"""What a collector hands to an algorithm."""
+
+from typing import Any, NamedTuple
+
+from canter.arrays import Array, Leaves, PerStep
+
+
+class Rollout(NamedTuple):
+    """One cycle of raw experience. Every array starts with the axes (time, env)."""
+
+    observation: Leaves
+    action: Array
+    """As the learner chose it, before clipping and rescaling."""
+    extra: Any
+    """Whatever else the algorithm's `explore` returned."""
+    reward: PerStep
+    terminated: PerStep
+    truncated: PerStep
+    successor: Leaves
+    """Where each action led, also where the episode ended."""
+    valid: PerStep | None = None
+    """False for a step that an env spent on a reset. None if there are no such steps."""

@@ -1,0 +1,1 @@
+"""Replay buffers, as pytrees that are updated in place inside compiled programs."""

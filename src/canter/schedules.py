@@ -1,0 +1,58 @@
+"""Settings that change over a run. A schedule is data, so it is saved with the settings."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from canter.arrays import Scalar
+from canter.errors import ConfigError
+from canter.settings import Count, NonNegative, Positive, Settings, checked
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear(Settings):
+    """Moves from `start` to `end` over `steps` env steps, then stays there.
+
+    Without `steps` it spans the whole run.
+    """
+
+    start: NonNegative
+    end: NonNegative = 0.0
+    steps: Count | None = None
+
+
+Schedule: TypeAlias = float | Linear
+
+
+class Clock(NamedTuple):
+    steps: Scalar
+    """Env steps so far, over all envs."""
+    horizon: Scalar
+    """The length of the run."""
+
+    def value(self, schedule: Schedule) -> Scalar:
+        if not isinstance(schedule, Linear):
+            return schedule
+        span = self.horizon if schedule.steps is None else schedule.steps
+        done = self.steps.__array_namespace__().minimum(self.steps / span, 1.0)
+        return schedule.start * (1 - done) + schedule.end * done
+
+
+def parse_schedule(name: str, value: Any) -> Schedule:
+    """Read a number, a `Linear`, a mapping of its fields, or `lin_X` for a fall from X to 0."""
+    if isinstance(value, Linear):
+        return value
+    if isinstance(value, str) and value.startswith("lin_"):
+        return Linear(checked(name, value.removeprefix("lin_"), Positive))
+    if isinstance(value, Mapping) and "start" in value:
+        try:
+            return Linear(**{str(key): item for key, item in value.items()})
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
+    if callable(value) or isinstance(value, Mapping):
+        raise ConfigError(
+            f"{name} cannot be {value!r}. Give a number or a schedule: "
+            "canter.Linear(start, end, steps), which a file writes as {start: 1e-3, end: 0}."
+        )
+    number: float = checked(name, value, NonNegative)
+    return number

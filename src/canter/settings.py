@@ -1,0 +1,77 @@
+"""Frozen dataclasses whose fields are checked against their annotations."""
+
+import dataclasses
+import functools
+import math
+import typing
+from typing import Annotated, Any, Self, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from canter.errors import ConfigError, unknown
+
+Count: TypeAlias = Annotated[int, Meta(ge=1)]
+Natural: TypeAlias = Annotated[int, Meta(ge=0)]
+Positive: TypeAlias = Annotated[float, Meta(gt=0)]
+NonNegative: TypeAlias = Annotated[float, Meta(ge=0)]
+Fraction: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+
+
+def checked(name: str, value: Any, annotation: Any) -> Any:
+    """`value` as the annotated type, so that `1e6` is an integer and `"0.5"` a number."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    try:
+        result = msgspec.convert(value, annotation, strict=False)
+    except msgspec.ValidationError as error:
+        choices = _choices(annotation)
+        if choices and isinstance(value, str):
+            raise unknown(name, value, choices) from None
+        reason = str(error).replace("`", "").replace(" | ", " or ").replace("$", name)
+        raise ConfigError(f"{name} cannot be {value!r}. {reason}.") from None
+    if isinstance(result, float) and not math.isfinite(result):
+        raise ConfigError(f"{name} cannot be {value!r}. Expected a finite number.")
+    return result
+
+
+def _choices(annotation: Any) -> tuple[str, ...]:
+    return typing.get_args(annotation) if typing.get_origin(annotation) is typing.Literal else ()
+
+
+@functools.cache
+def _annotations(cls: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Refuses unknown names and impossible values when it is made.
+
+    A field may have a `parse` function in its metadata, which then replaces the type check.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        for name in kwargs:
+            if name not in _annotations(cls):
+                raise unknown("setting", name, _annotations(cls), cls.__name__)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if parse := field.metadata.get("parse"):
+                value = parse(field.name, value)
+            else:
+                value = checked(field.name, value, _annotations(type(self))[field.name])
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return list(_annotations(cls))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data from which the same settings can be made again."""
+        return {name: msgspec.to_builtins(getattr(self, name)) for name in self.names()}

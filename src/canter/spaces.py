@@ -1,0 +1,184 @@
+"""Any Gymnasium space as a flat tuple of arrays, and back."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from canter.arrays import Array, Leaves
+from canter.errors import ConfigError
+
+Leaf: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
+Path: TypeAlias = tuple[Any, ...]
+
+
+class Layout:
+    """A space, with its Dicts and Tuples opened into leaves in Gymnasium's order.
+
+    Layouts of equal spaces are equal and hash alike, so compiled programs are shared.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        found = list(_walk(space, ()))
+        if not found:
+            raise ConfigError(f"the space {space} is empty.")
+        self.paths = tuple(path for path, _ in found)
+        self.leaves = tuple(leaf for _, leaf in found)
+        self.shapes: tuple[tuple[int, ...], ...] = tuple(leaf.shape or () for leaf in self.leaves)
+        self.dtypes = tuple(np.dtype(leaf.dtype) for leaf in self.leaves)
+        self.learner_dtypes = tuple(
+            dtype if dtype.itemsize < 4 else np.dtype("f4" if isinstance(leaf, Box) else "i4")
+            for leaf, dtype in zip(self.leaves, self.dtypes, strict=True)
+        )
+        """Learners compute in 32 bits. Narrower types, such as an image's, stay as they are."""
+        self.nested = self.paths != ((),)
+        self._identity = json.dumps(describe(space))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __str__(self) -> str:
+        """The space on one short line."""
+        parts = [
+            f"Box{leaf.shape}" if isinstance(leaf, Box) and len(str(leaf)) > 50 else str(leaf)
+            for leaf in self.leaves
+        ]
+        return " ".join(str(self.join(parts)).replace("'", "").split())
+
+    def split(self, value: Any) -> Leaves:
+        """The leaves of one value, or of a batch in Gymnasium's form."""
+        if not self.nested:
+            return (value,)
+        leaves = []
+        for path in self.paths:
+            leaf = value
+            for key in path:
+                leaf = leaf[key]
+            leaves.append(leaf)
+        return tuple(leaves)
+
+    def join(self, leaves: Sequence[Array]) -> Any:
+        return _assemble(self.space, iter(leaves)) if self.nested else leaves[0]
+
+    def with_leaves(self, leaves: Sequence[Space[Any]]) -> Space[Any]:
+        """The same nesting around other leaves."""
+        return _as_space(self.join(leaves))
+
+    def label(self, leaf: int, noun: str) -> str:
+        """How a message names a leaf, such as `observation['goal']`."""
+        return noun + "".join(f"[{key!r}]" for key in self.paths[leaf])
+
+    def fits(self, other: "Layout") -> bool:
+        """Whether a network built for one reads the other: bounds and precision may differ."""
+        return self._signature() == other._signature()
+
+    def _signature(self) -> list[Any]:
+        return [
+            (path, shape, is_image(leaf), None if isinstance(leaf, Box) else categories(leaf))
+            for path, shape, leaf in zip(self.paths, self.shapes, self.leaves, strict=True)
+        ]
+
+
+def is_image(space: Space[Any]) -> bool:
+    """Bytes in two or more dimensions that span 0 to 255, in any channel order."""
+    return (
+        isinstance(space, Box)
+        and space.dtype == np.uint8
+        and len(space.shape) >= 2
+        and bool((space.low == 0).all() and (space.high == 255).all())
+    )
+
+
+def categories(leaf: Discrete | MultiDiscrete | MultiBinary) -> tuple[list[int], list[int]]:
+    """For each element of a discrete leaf, its number of choices and the first of them."""
+    if isinstance(leaf, MultiBinary):
+        size = int(np.prod(leaf.shape))
+        return [2] * size, [0] * size
+    counts = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
+    return np.ravel(counts).tolist(), np.ravel(leaf.start).tolist()
+
+
+def describe(space: Any) -> dict[str, Any]:
+    """The space as JSON data, from which `restore` makes it again."""
+    if isinstance(space, Dict):
+        items = [[key, describe(item)] for key, item in space.spaces.items()]
+        return {"type": "Dict", "items": items}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "items": [describe(item) for item in space.spaces]}
+    if isinstance(space, MultiBinary):
+        return {"type": "MultiBinary", "shape": [int(size) for size in space.shape]}
+    if isinstance(space, Box):
+        kind = "Box"
+        fields = {"shape": list(space.shape), "low": _bound(space.low), "high": _bound(space.high)}
+    elif isinstance(space, Discrete):
+        kind, fields = "Discrete", {"n": int(space.n), "start": int(space.start)}
+    else:
+        kind, fields = "MultiDiscrete", {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+    return {"type": kind, "dtype": np.dtype(space.dtype).name, **fields}
+
+
+def restore(data: dict[str, Any]) -> Space[Any]:
+    match data["type"]:
+        case "Dict":
+            return Dict([(key, restore(item)) for key, item in data["items"]])
+        case "Tuple":
+            return Tuple([restore(item) for item in data["items"]])
+        case "MultiBinary":
+            return MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
+        case "Discrete":
+            return Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case "MultiDiscrete":
+            return MultiDiscrete(data["nvec"], dtype=data["dtype"], start=data["start"])
+        case "Box":
+            low, high = (
+                np.full(data["shape"], np.array(data[side], object).astype(data["dtype"]))
+                for side in ("low", "high")
+            )
+            return Box(low, high, dtype=data["dtype"])
+    raise ValueError(f"unknown kind of space {data['type']!r}")
+
+
+def _bound(bound: np.ndarray) -> Any:
+    """One number where all are alike. Infinities become text, since JSON has none."""
+    if bound.size and (bound == bound.flat[0]).all():
+        bound = np.asarray(bound.flat[0])
+    return np.where(np.isfinite(bound), bound.astype(object), bound.astype(str)).tolist()
+
+
+def _walk(space: Space[Any], path: Path) -> Iterator[tuple[Path, Leaf]]:
+    if isinstance(space, Dict):
+        for key, item in space.spaces.items():
+            yield from _walk(item, (*path, key))
+    elif isinstance(space, Tuple):
+        for index, item in enumerate(space.spaces):
+            yield from _walk(item, (*path, index))
+    elif isinstance(space, Leaf):
+        yield path, space
+    else:
+        where = "".join(f"[{key!r}]" for key in path)
+        raise ConfigError(
+            f"canter cannot batch a {type(space).__name__} space{where and ' at ' + where}. "
+            "Use Box, Discrete, MultiDiscrete and MultiBinary in any Dict or Tuple, "
+            "or leave it out with the env setting filter_keys."
+        )
+
+
+def _assemble(space: Space[Any], leaves: Iterator[Array]) -> Any:
+    if isinstance(space, Dict):
+        return {key: _assemble(item, leaves) for key, item in space.spaces.items()}
+    if isinstance(space, Tuple):
+        return tuple(_assemble(item, leaves) for item in space.spaces)
+    return next(leaves)
+
+
+def _as_space(nest: Any) -> Space[Any]:
+    if isinstance(nest, dict):
+        return Dict([(key, _as_space(item)) for key, item in nest.items()])
+    return Tuple(map(_as_space, nest)) if isinstance(nest, tuple) else nest

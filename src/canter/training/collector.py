@@ -1,0 +1,50 @@
+"""What the loop needs of a collector: run cycles of collecting and learning."""
+
+import abc
+from typing import Any
+
+import jax
+import numpy as np
+
+from canter.algorithms.interface import Algorithm, Task
+from canter.envs.monitor import Episode
+from canter.errors import DivergedError
+from canter.training.learner import RunState, summarize
+
+
+class Collector(abc.ABC):
+    def __init__(self, task: Task, algorithm: Algorithm, state: RunState, device: Any) -> None:
+        self.task, self.algorithm, self.device = task, algorithm, device
+        self.actor = algorithm.actor(task)
+        self.steps_per_cycle = task.n_envs * algorithm.rollout_length
+        self.cycles = 0
+        self.summary = summarize(task, algorithm, state)
+        """Of the newest cycle."""
+        self.state: RunState = self.put(state)
+        self.traced_algorithm: Algorithm = self.put(algorithm)
+        self.interrupted = False
+        """Set from a signal handler, to make `run` return at the next point that is safe."""
+
+    @property
+    def steps(self) -> int:
+        return self.cycles * self.steps_per_cycle
+
+    @abc.abstractmethod
+    def run(self, cycles: int, horizon: int) -> list[Episode]:
+        """Run up to `cycles` cycles. How a run is cut into calls does not change its result."""
+
+    def put(self, tree: Any) -> Any:
+        """Copies on the device that programs may overwrite, with Python's numbers in 32 bits."""
+
+        def narrow(leaf: Any) -> Any:
+            if type(leaf) is int:
+                return np.int32(min(leaf, 2**31 - 1))
+            return np.float32(leaf) if type(leaf) is float else leaf
+
+        return jax.device_put(jax.tree.map(narrow, tree), self.device, may_alias=False)
+
+    def diverged(self) -> DivergedError:
+        return DivergedError(
+            f"training diverged by step {self.steps:,}: the network's numbers are no longer "
+            "finite. Lower learning_rate, or set normalize if observations or rewards are large."
+        )

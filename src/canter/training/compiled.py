@@ -1,0 +1,177 @@
+"""The compiled collector: envs, acting and learning in one program, many cycles to a call."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.interface import Algorithm, Task
+from canter.arrays import Array, Leaves, PerEnv, PerStep, Scalar
+from canter.compiled.protocol import CompiledEnv, as_key
+from canter.envs.monitor import Episode
+from canter.errors import EnvError
+from canter.experience import Rollout
+from canter.networks.actors import Noise
+from canter.seeds import Stream, branch
+from canter.training import learner
+from canter.training.collector import Collector
+from canter.training.learner import RunState, Summary
+
+_MAX_CHUNK_STEPS = 2**16
+"""Bounds a call, and so the arrays in which it returns its episodes."""
+
+
+class EnvStates(NamedTuple):
+    state: Any
+    score: PerEnv
+    length: PerEnv
+    key_data: Array
+
+
+class Endings(NamedTuple):
+    score: PerStep
+    length: PerStep
+    """Of the episode that ended at each step. 0 if none did, and -1 if the env gave a NaN."""
+
+
+class CompiledCollector(Collector):
+    def __init__(
+        self,
+        task: Task,
+        algorithm: Algorithm,
+        state: RunState,
+        device: Any,
+        env: CompiledEnv,
+        seed: int,
+    ) -> None:
+        super().__init__(task, algorithm, state, device)
+        self._env = env
+        key_data = self.put(branch(seed, Stream.TRAINING_ENVS).generate_state(2))
+        self._states = _first_states(env, task.n_envs, key_data)
+
+    def run(self, cycles: int, horizon: int) -> list[Episode]:
+        cycles = min(cycles, _max_cycles(self.task, self.algorithm))
+        self.state, self._states, self.summary, endings = _run(
+            self._env,
+            self.task,
+            self.traced_algorithm,
+            self.state,
+            self._states,
+            np.int32(cycles),
+            np.float32(horizon),
+        )
+        first_step = self.cycles * self.algorithm.rollout_length + 1
+        self.cycles += cycles
+        scores, lengths = (np.asarray(x)[:cycles].reshape(-1, self.task.n_envs) for x in endings)
+        for step, env in np.argwhere(lengths < 0)[:1]:
+            raise EnvError(
+                f"env {env} failed at step {first_step + step}: "
+                "the reward or the observation holds NaN or infinity."
+            )
+        ended = np.nonzero(lengths)
+        rows = zip(ended[1].tolist(), scores[ended].tolist(), lengths[ended].tolist(), strict=True)
+        return [Episode(*row, {}) for row in rows]
+
+
+def _max_cycles(task: Task, algorithm: Algorithm) -> int:
+    return max(1, _MAX_CHUNK_STEPS // (task.n_envs * algorithm.rollout_length))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _first_states(env: CompiledEnv, n_envs: int, key_data: Array) -> EnvStates:
+    keys = jax.random.split(as_key(key_data), n_envs + 1)
+    state = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(env.reset)(keys[1:]))
+    score, length = jnp.zeros(n_envs, jnp.float32), jnp.zeros(n_envs, jnp.int32)
+    return EnvStates(state, score, length, jax.random.key_data(keys[0]))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(3, 4))
+def _run(
+    env: CompiledEnv,
+    task: Task,
+    algorithm: Algorithm,
+    state: RunState,
+    states: EnvStates,
+    cycles: Scalar,
+    horizon: Scalar,
+) -> tuple[RunState, EnvStates, Summary, Endings]:
+    @jax.jit  # Traced once, though it is used for its shapes too.
+    def cycle(state: RunState, states: EnvStates) -> tuple[RunState, EnvStates, Summary, Endings]:
+        states, rollout, endings = _collect(env, task, algorithm, state, states)
+        state, summary = learner.learn(task, algorithm, state, rollout, horizon)
+        return state, states, summary, endings
+
+    def record(index: Scalar, carry: Any) -> Any:
+        state, states, summary, endings = cycle(*carry[:2])
+        return state, states, summary, jax.tree.map(lambda a, x: a.at[index].set(x), carry[3], endings)
+
+    _, _, summary, endings = cycle.eval_shape(state, states)
+    summary = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), summary)
+    room = _max_cycles(task, algorithm)
+    endings = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), endings)
+    return jax.lax.fori_loop(0, cycles, record, (state, states, summary, endings))  # type: ignore[no-any-return]
+
+
+def _collect(
+    env: CompiledEnv, task: Task, algorithm: Algorithm, state: RunState, states: EnvStates
+) -> tuple[EnvStates, Rollout, Endings]:
+    """All randomness, the states to reset to included, is drawn before the loop over time."""
+    actor, weights = algorithm.actor(task), learner.policy_weights(task, algorithm, state)
+    shape = algorithm.rollout_length, task.n_envs
+    keys = jax.random.split(jax.random.fold_in(as_key(states.key_data), state.cycles), 5)
+    noise_keys = dict(zip(Noise._fields, keys[2:], strict=True))
+
+    def draw(distribution: str, size: tuple[int, ...]) -> Array:
+        bounds = {"minval": -1.0} if distribution == "uniform" else {}
+        return getattr(jax.random, distribution)(noise_keys[distribution], size, jnp.float32, **bounds)
+
+    def advance(states: EnvStates, drawn: Any) -> tuple[EnvStates, tuple[Rollout, Endings]]:
+        noise, fresh, step_keys, steps = drawn
+        observation = _observe(env, task, states.state)
+        features = actor.encoder(weights, observation)
+        action, extra = algorithm.explore(actor, weights, features, noise, steps)
+        env_action = task.actions.join(actor.decoder(action))
+        moved, reward, terminated = jax.vmap(env.step)(states.state, env_action, step_keys)
+        if reward.shape != shape[1:] or terminated.shape != shape[1:]:
+            raise EnvError("a compiled env's step must give one reward and one termination flag.")
+        reward, terminated = reward.astype(jnp.float32), terminated.astype(bool)
+        score, length = states.score + reward, states.length + 1
+        truncated = length >= (env.max_episode_steps or np.iinfo(np.int32).max)
+        ended = terminated | truncated
+
+        def restarted(new: Any, old: Array) -> Array:
+            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+        after = jax.tree.map(restarted, (fresh, 0, 0), (moved, score, length))
+        rollout = Rollout(observation, action, extra, reward, terminated, truncated, moved)
+        return EnvStates(*after, states.key_data), (rollout, Endings(score, length))
+
+    drawn = (
+        actor.noise(draw, shape),
+        jax.vmap(jax.vmap(env.reset))(jax.random.split(keys[0], shape)),
+        jax.random.split(keys[1], shape),
+        learner.steps_taken(task, algorithm, state) + task.n_envs * jnp.arange(shape[0]),
+    )
+    states, (rollout, endings) = jax.lax.scan(advance, states, drawn)
+    successor = jax.vmap(functools.partial(_observe, env, task))(rollout.successor)
+    rollout = rollout._replace(successor=successor)
+    length = jnp.where(rollout.terminated | rollout.truncated, endings.length, 0)
+    at_fault = _finite(rollout.action) & ~_finite(rollout.reward, *successor)
+    return states, rollout, endings._replace(length=jnp.where(at_fault, -1, length))
+
+
+def _observe(env: CompiledEnv, task: Task, states: Any) -> Leaves:
+    layout = task.observations
+    leaves = layout.split(jax.vmap(env.observe)(states))
+    for index, (leaf, shape) in enumerate(zip(leaves, layout.shapes, strict=True)):
+        if leaf.shape[1:] != shape:
+            label = layout.label(index, "observation")
+            raise EnvError(f"the {label} has shape {leaf.shape[1:]}; its space says {shape}.")
+    return tuple(map(jnp.astype, leaves, layout.learner_dtypes))
+
+
+def _finite(*arrays: Array) -> PerStep:
+    each = [jnp.isfinite(x).all(axis=tuple(range(2, x.ndim))) for x in arrays]
+    return functools.reduce(jnp.logical_and, each)

@@ -1,0 +1,100 @@
+"""The learning half of a cycle, which both collectors compile, and the state that it works on."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.interface import Algorithm, Lens, Task
+from canter.arrays import Array, Leaves, Scalar
+from canter.compiled.protocol import as_key
+from canter.experience import Rollout
+from canter.networks.weights import Weights, pack
+from canter.normalizer import Normalizer
+from canter.schedules import Clock
+from canter.seeds import Stream, branch, generator
+
+
+class RunState(NamedTuple):
+    learned: Any
+    """The algorithm's own state: weights, optimisers, replay."""
+    normalizer: Normalizer
+    cycles: Scalar
+    key_data: Array
+
+
+@jax.tree_util.register_static
+class Names(tuple[str, ...]):
+    """Text that passes through a compiled program."""
+
+
+class Summary(NamedTuple):
+    """What Python needs after a cycle. It is one array, since each costs time to hand over."""
+
+    vector: Array
+    """The policy's weights, then the metrics."""
+    metric_names: Names
+
+    def metrics(self) -> dict[str, float]:
+        values = np.asarray(self.vector)[len(self.vector) - len(self.metric_names) :]
+        return dict(zip(self.metric_names, values.tolist(), strict=True))
+
+    def policy(self) -> np.ndarray:
+        return np.asarray(self.vector)[: len(self.vector) - len(self.metric_names)]
+
+
+def start(task: Task, algorithm: Algorithm, seed: int, *, normalize_rewards: bool) -> RunState:
+    return RunState(
+        algorithm.init(task, generator(seed, Stream.WEIGHTS)),
+        Normalizer.empty(task.encoder, task.n_envs, rewards=normalize_rewards),
+        np.zeros((), np.int32),
+        branch(seed, Stream.UPDATES).generate_state(2),
+    )
+
+
+def steps_taken(task: Task, algorithm: Algorithm, state: RunState) -> Scalar:
+    return state.cycles.astype(jnp.float32) * float(task.n_envs * algorithm.rollout_length)
+
+
+def learn(
+    task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout, horizon: Scalar
+) -> tuple[RunState, Summary]:
+    """The statistics take in the rollout first, so even the first update sees normalised data, and
+    the weights are always saved with the statistics that they were last trained on.
+    """
+    ended = rollout.terminated | rollout.truncated
+    normalizer = state.normalizer.absorb(rollout.observation, rollout.reward, ended, algorithm.gamma)
+    state = state._replace(normalizer=normalizer, cycles=state.cycles + 1)
+    features = functools.partial(task.encoder, normalizer.weights(task.encoder))
+    clock = Clock(steps_taken(task, algorithm, state), horizon)
+    key = jax.random.fold_in(as_key(state.key_data), state.cycles)
+    lens = Lens(features, normalizer.reward)
+    learned, metrics = algorithm.update(task, state.learned, rollout, lens, clock, key)
+    state = state._replace(learned=learned)
+    return state, summarize(task, algorithm, state, list(metrics), list(metrics.values()))
+
+
+def policy_weights(task: Task, algorithm: Algorithm, state: RunState) -> Weights:
+    return algorithm.actor_weights(task, state.learned) | state.normalizer.weights(task.encoder)
+
+
+def summarize(
+    task: Task,
+    algorithm: Algorithm,
+    state: RunState,
+    names: Sequence[str] = (),
+    values: Sequence[Scalar] = (),
+) -> Summary:
+    policy = pack(algorithm.actor(task).policy_shapes, policy_weights(task, algorithm, state))
+    xp = policy.__array_namespace__()
+    return Summary(xp.concat([policy, xp.asarray(values, np.float32)]), Names(names))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def value(task: Task, algorithm: Algorithm, state: RunState, observation: Leaves) -> Array:
+    """In units of the env's reward, whatever the learner's rewards are scaled by."""
+    features = task.encoder(state.normalizer.weights(task.encoder), observation)
+    return algorithm.value(task, state.learned, features) / state.normalizer.reward_scale

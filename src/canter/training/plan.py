@@ -1,0 +1,159 @@
+"""Every setting of a run, resolved and checked before anything starts."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from gymnasium.vector import VectorEnv
+from msgspec import Meta
+
+from canter.algorithms import find_algorithm
+from canter.algorithms.interface import Algorithm, Task
+from canter.compiled.classic_control import BUILT_IN, twin_of
+from canter.compiled.protocol import CompiledEnv
+from canter.envs import registry
+from canter.envs.build import Recipe
+from canter.envs.config import EnvConfig
+from canter.envs.vector.make import Placement
+from canter.envs.vector.probe import probe
+from canter.errors import ConfigError, unknown
+from canter.presets import find_preset
+from canter.seeds import fresh_seed
+from canter.settings import Count, Natural, Positive, Settings, checked
+from canter.spaces import Layout
+
+MAX_ROLLOUT_STEPS = 2**27
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalize(Settings):
+    observations: bool = False
+    rewards: bool = False
+
+
+def _parse_normalize(name: str, value: Any) -> Normalize:
+    if isinstance(value, Normalize):
+        return value
+    if isinstance(value, Mapping):
+        return Normalize(**{str(key): item for key, item in value.items()})
+    both = checked(name, value, bool)
+    return Normalize(both, both)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """The settings that every algorithm has."""
+
+    steps: Count | None = None
+    """The length of the run: what `learn()` runs, and what open-ended schedules span."""
+    n_envs: Annotated[int, Meta(ge=1, le=2**20)] = 1
+    """Envs stepped side by side."""
+    seed: Natural | None = None
+    """The root of all randomness. Without one, a seed is drawn and recorded."""
+    backend: Literal["auto", "serial", "process", "compiled"] = "auto"
+    """Where envs run."""
+    normalize: Any = dataclasses.field(default=False, metadata={"parse": _parse_normalize})
+    """`true`, `false`, or `{observations: ..., rewards: ...}`."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """Where learning runs."""
+    eval_freq: Natural | None = None
+    """Env steps between evaluations, or 0 for none. With a run folder: a tenth of the run, and at
+    least 10,000."""
+    eval_episodes: Count = 10
+    """Episodes in each evaluation."""
+    log_freq: Count | None = None
+    """Env steps between rows of the logs. By default a hundredth of the run."""
+    n_processes: Count | None = None
+    """As in `make_vec`."""
+    timeout: Positive | None = None
+    """As in `make_vec`."""
+
+    @property
+    def placement(self) -> Placement:
+        backend = "auto" if self.backend == "compiled" else self.backend
+        return Placement(backend, self.n_processes, self.timeout)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    algorithm: Algorithm
+    env: EnvConfig
+    run: RunSettings
+    task: Task
+    compiled: CompiledEnv | None
+    """What is trained on, if the backend is `compiled`."""
+    preset: str | None
+
+
+def split_settings(
+    algorithm: type[Algorithm], settings: Mapping[str, Any]
+) -> tuple[Algorithm, RunSettings]:
+    """One flat mapping as the algorithm's settings and the run's, both checked."""
+    for name in settings:
+        if name not in algorithm.names() + RunSettings.names():
+            if name in EnvConfig.names():
+                raise ConfigError(f"{name!r} is a setting of the env: write it as env.{name}.")
+            raise unknown("setting", name, algorithm.names() + RunSettings.names(), algorithm.name())
+    own, run = (
+        {name: value for name, value in settings.items() if name in cls.names()}
+        for cls in (algorithm, RunSettings)
+    )
+    return algorithm(**own), RunSettings(**run)
+
+
+def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any]) -> Plan:
+    """A name stands for the env's preset. `settings` are laid over the preset or the object."""
+    if isinstance(algorithm, Algorithm):
+        cls = type(algorithm)
+        settings = {name: getattr(algorithm, name) for name in cls.names()} | dict(settings)
+    elif isinstance(algorithm, str):
+        cls = find_algorithm(algorithm)
+    else:
+        raise ConfigError(f"the algorithm is a name such as 'ppo', or canter.PPO(), not {algorithm!r}.")
+    split_settings(cls, settings)[1].placement  # noqa: B018  # Bad settings fail before any env is built.
+
+    config, defaults, preset = EnvConfig.of(env), {}, None
+    if isinstance(config.id, VectorEnv):
+        spaces, env_id = (config.id.single_observation_space, config.id.single_action_space), None
+    else:
+        traits = probe(Recipe(config), timed=False).traits
+        spaces, env_id = traits[:2], traits.registered_id
+    observations, actions = map(Layout, spaces)
+    if isinstance(algorithm, str):
+        preset, defaults = find_preset(cls.name(), env_id, observations)
+    if config.is_instance:
+        defaults["n_envs"] = getattr(config.id, "num_envs", 1)
+    chosen, run = split_settings(cls, {**defaults, **settings})
+
+    task = Task(observations, actions, run.n_envs, run.normalize.observations)
+    chosen.check(task, config.name)
+    if run.n_envs * chosen.rollout_length > MAX_ROLLOUT_STEPS:
+        raise ConfigError(
+            f"{run.n_envs:,} envs of {chosen.rollout_length:,} steps each make a rollout "
+            f"above the limit of {MAX_ROLLOUT_STEPS:,} steps."
+        )
+    run = dataclasses.replace(run, seed=fresh_seed() if run.seed is None else run.seed)
+    return Plan(chosen, config, run, task, _compiled_env(config, run), preset)
+
+
+def _compiled_env(config: EnvConfig, run: RunSettings) -> CompiledEnv | None:
+    """The env as JAX code, if it has that form, nothing is done to it, and the backend allows."""
+    if run.placement != Placement():
+        if run.backend == "compiled":
+            raise ConfigError("timeout and n_processes need backend='process', not 'compiled'.")
+        return None
+    source, found = config.id, None
+    plain = config == EnvConfig(source, kwargs=config.kwargs, eval_kwargs=config.eval_kwargs)
+    if plain and isinstance(source, str):
+        found = None if config.kwargs else twin_of(source)
+        source = registry.find_env(source) if ":" in source else None
+    if plain and isinstance(source, CompiledEnv):
+        found = source
+    elif plain and isinstance(source, type) and issubclass(source, CompiledEnv):
+        found = source(**config.arguments(evaluation=False))
+    if found is None and run.backend == "compiled":
+        raise ConfigError(
+            f"backend 'compiled' cannot run {config.name} as it is configured. It takes a "
+            f"canter.CompiledEnv or one of {', '.join(BUILT_IN)}, with nothing changed or wrapped."
+        )
+    return found
