@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from canter.policy import load_policy as load_policy
     from canter.rollouts import Decision as Decision
     from canter.rollouts import Sampler as Sampler
-    from canter.rollouts import Trajectory as Trajectory
+    from canter.trajectories import Trajectory as Trajectory
     from canter.schedules import Linear as Linear
     from canter.training.agent import Agent as Agent
     from canter.training.loop import Report as Report
@@ -47,7 +47,8 @@ _NAMES_BY_MODULE = {
     ],
     "evaluation": ["Evaluation", "evaluate"],
     "policy": ["Policy", "load_policy"],
-    "rollouts": ["Decision", "Sampler", "Trajectory"],
+    "rollouts": ["Decision", "Sampler"],
+    "trajectories": ["Trajectory"],
     "schedules": ["Linear"],
     "training.agent": ["Agent"],
     "training.loop": ["Report"],

@@ -79,7 +79,9 @@ class Normalizer(NamedTuple):
             return self._replace(observations=observations)
         xp = reward.__array_namespace__()
         fresh = xp.concat([xp.zeros_like(ended[:1]), ended[:-1]])
-        running = accumulate(reward, xp.where(fresh, 0.0, gamma), self.running_return, reverse=False)
+        running = accumulate(
+            reward, xp.where(fresh, 0.0, gamma), self.running_return, reverse=False
+        )
         returns = self.returns.absorb(running.reshape(-1, 1))
         return Normalizer(observations, returns, xp.where(ended[-1], 0.0, running[-1]))
 

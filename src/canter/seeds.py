@@ -30,12 +30,12 @@ def generator(seed: int, stream: Stream, *path: int) -> np.random.Generator:
     return np.random.default_rng(branch(seed, stream, *path))
 
 
-def env_seeds(seed: int, stream: Stream, count: int) -> list[int]:
+def env_seeds(seed: int, stream: Stream, count: int, *path: int) -> list[int]:
     """Seeds for `reset`, of 31 bits since many simulators take a C int.
 
     The first `count` are the same whatever `count` is.
     """
-    return [int(word) >> 1 for word in branch(seed, stream).generate_state(count)]
+    return [int(word) >> 1 for word in branch(seed, stream, *path).generate_state(count)]
 
 
 @contextlib.contextmanager

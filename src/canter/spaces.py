@@ -96,6 +96,11 @@ def is_image(space: Space[Any]) -> bool:
     )
 
 
+def has_bounds(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Which elements have both. Envs often write `finfo.max` for a bound that they do not have."""
+    return (low.astype(float) > -1e18) & (high.astype(float) < 1e18)
+
+
 def categories(leaf: Discrete | MultiDiscrete | MultiBinary) -> tuple[list[int], list[int]]:
     """For each element of a discrete leaf, its number of choices and the first of them."""
     if isinstance(leaf, MultiBinary):

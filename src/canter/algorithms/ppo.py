@@ -110,7 +110,9 @@ class PPO(Algorithm):
         output = actor.network(weights, features)
         return actor.sample(weights, output, noise), output
 
-    def loss(self, weights: Weights, task: Task, batch: Batch, clock: Clock) -> tuple[Scalar, Array]:
+    def loss(
+        self, weights: Weights, task: Task, batch: Batch, clock: Clock
+    ) -> tuple[Scalar, Array]:
         """The loss, and the statistics named in `_MEANS`."""
         actor, clip_range = self.actor(task), clock.value(self.clip_range)
         count = len(batch.value) if batch.counts is None else jnp.maximum(batch.counts.sum(), 1)
@@ -179,7 +181,9 @@ class PPO(Algorithm):
             "clip_range": clock.value(self.clip_range),
         }
         if GaussianCategorical.LOG_STD in shapes:
-            metrics["std"] = jnp.exp(unpack(shapes, state.vector)[GaussianCategorical.LOG_STD]).mean()
+            metrics["std"] = jnp.exp(
+                unpack(shapes, state.vector)[GaussianCategorical.LOG_STD]
+            ).mean()
         return state, metrics
 
     def _prepare(self, task: Task, state: Trained, rollout: Rollout, lens: Lens) -> Batch:
@@ -192,11 +196,15 @@ class PPO(Algorithm):
         )
         reward, ends = lens.reward(rollout.reward), (rollout.terminated, rollout.truncated)
         advantage = gae(reward, value, next_value, *ends, self.gamma, self.gae_lambda)
-        log_prob = self.actor(task).log_prob(self.actor_weights(task, state), rows.extra, rows.action)
+        log_prob = self.actor(task).log_prob(
+            self.actor_weights(task, state), rows.extra, rows.action
+        )
         return Batch(features, rows.action, log_prob, value.ravel(), advantage.ravel(), rows.valid)
 
 
-def _successor_values(rollout: Rollout, value: PerStep, critic: Callable[[Leaves], Array]) -> PerStep:
+def _successor_values(
+    rollout: Rollout, value: PerStep, critic: Callable[[Leaves], Array]
+) -> PerStep:
     """Most successors are the next step's observation. The critic sees only the others."""
     envs = jnp.arange(value.shape[1])
 

@@ -153,7 +153,9 @@ class SAC(Algorithm):
         inputs = jnp.concat([features, action], axis=1)
         return jax.vmap(self.critic(task), in_axes=(0, None))(critics, inputs)[..., 0]
 
-    def _act(self, task: Task, weights: Weights, features: Array, normal: Array) -> tuple[Array, Array]:
+    def _act(
+        self, task: Task, weights: Weights, features: Array, normal: Array
+    ) -> tuple[Array, Array]:
         actor, noise = self.actor(task), Noise(normal, None, None)
         output = actor.network(weights, features)
         return actor.sample(weights, output, noise), actor.sample_log_prob(weights, output, noise)
@@ -190,7 +192,9 @@ class SAC(Algorithm):
             q = self._q(task, unpack(critic_shapes, critics.vector), batch.features, action)
             return jnp.mean(ent_coef * log_prob - q.min(axis=0)), -log_prob.mean()
 
-        (metrics["actor_loss"], entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(actor)
+        (metrics["actor_loss"], entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(
+            actor
+        )
         moved = networks.actor.descend(pack(actor_shapes, gradient), learning_rate)
 
         temperature = networks.log_ent_coef
@@ -215,7 +219,9 @@ class SAC(Algorithm):
             row_key, noise_key = jax.random.split(jax.random.fold_in(key, index))
             rows = replay.sample(jax.random.bits(row_key, (2, self.batch_size), jnp.uint32))
             features, next_features = map(lens.features, (rows.observation, rows.successor))
-            batch = Batch(features, rows.action, lens.reward(rows.reward), rows.terminated, next_features)
+            batch = Batch(
+                features, rows.action, lens.reward(rows.reward), rows.terminated, next_features
+            )
             normal = jax.random.normal(noise_key, (2, *rows.action.shape), jnp.float32)
             return self.descend(task, carry[0], batch, normal, learning_rate)
 

@@ -141,7 +141,9 @@ def transform_images(env: Env, *, grayscale: bool, size: tuple[int, int] | None)
     return TransformObservation(env, transform, layout.with_leaves(leaves))
 
 
-def _image_stack(space: spaces.Space[Any], grayscale: bool, size: tuple[int, int] | None) -> list[Any]:
+def _image_stack(
+    space: spaces.Space[Any], grayscale: bool, size: tuple[int, int] | None
+) -> list[Any]:
     """Wrappers around an empty env, of which only the spaces and `observation` are used."""
     stack: list[Any] = [gymnasium.Env()]
     stack[0].observation_space = space

@@ -7,10 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from canter.arrays import Array, Leaves, clip
-from canter.spaces import Layout, categories
-
-_NO_BOUND = 1e18
-"""Envs often write `finfo.max` or `iinfo.max` for a bound that they do not have."""
+from canter.spaces import Layout, categories, has_bounds
 
 
 class Decoder:
@@ -25,7 +22,7 @@ class Decoder:
         boxes = [leaf for leaf in layout.leaves if isinstance(leaf, Box)]
         low = np.concatenate([[], *(box.low.ravel() for box in boxes)])
         high = np.concatenate([[], *(box.high.ravel() for box in boxes)])
-        bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
+        bounded = has_bounds(low, high)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self.bounded = bool(bounded.all())
         self.scale, self.offset = scaling or ((high - low) / 2, (high + low) / 2)
@@ -64,7 +61,9 @@ def _box(box: Box, columns: slice, scale: Array, offset: Array) -> Callable[[Arr
     return decode
 
 
-def _discrete(shape: tuple[int, ...], columns: slice, starts: list[int]) -> Callable[[Array], Array]:
+def _discrete(
+    shape: tuple[int, ...], columns: slice, starts: list[int]
+) -> Callable[[Array], Array]:
     shift, shape = np.array(starts) if any(starts) else None, (-1, *shape)
 
     def decode(action: Array) -> Array:

@@ -7,7 +7,9 @@ from canter.files import read_yaml
 from canter.spaces import Layout, is_image
 
 
-def find_preset(algorithm: str, env_id: str | None, observations: Layout) -> tuple[str, dict[str, Any]]:
+def find_preset(
+    algorithm: str, env_id: str | None, observations: Layout
+) -> tuple[str, dict[str, Any]]:
     """The preset's name and its settings."""
     presets = read_yaml(Path(__file__).with_name(f"{algorithm}.yaml"))
     if env_id not in presets:

@@ -33,11 +33,15 @@ class Replay(NamedTuple):
         """Room for `capacity` transitions over all envs."""
 
         def column(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
-            return np.broadcast_to(np.zeros((), dtype), (max(1, capacity // n_envs), n_envs, *shape))
+            return np.broadcast_to(
+                np.zeros((), dtype), (max(1, capacity // n_envs), n_envs, *shape)
+            )
 
         observation = tuple(map(column, observations.shapes, observations.learner_dtypes))
         action = column((action_size,), np.float32)
-        rows = Transition(observation, action, column((), np.float32), column((), bool), observation)
+        rows = Transition(
+            observation, action, column((), np.float32), column((), bool), observation
+        )
         _require_memory(sum(array.nbytes for array in jax.tree.leaves(rows)), capacity)
         return cls(rows, np.zeros(n_envs, np.int32), np.zeros(n_envs, np.int32))
 
@@ -52,7 +56,9 @@ class Replay(NamedTuple):
         kept = valid & (order > order[-1] - slots)
         slot = jnp.where(kept, (self.cursor + order - 1) % slots, slots)
         rows = jax.tree.map(
-            lambda ring, x: ring.at[slot, jnp.arange(n_envs)].set(x.astype(ring.dtype), mode="drop"),
+            lambda ring, x: ring.at[slot, jnp.arange(n_envs)].set(
+                x.astype(ring.dtype), mode="drop"
+            ),
             self.rows,
             new,
         )

@@ -102,7 +102,9 @@ class Agent:
                     "Set the backend to 'serial' to train on that too.",
                     plan.env.name,
                 )
-            return CompiledCollector(plan.task, plan.algorithm, state, device, plan.compiled, self.seed)
+            return CompiledCollector(
+                plan.task, plan.algorithm, state, device, plan.compiled, self.seed
+            )
         envs = open_envs(Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps)
         resources.callback(release, envs, plan.env)
         self.backend = envs.backend
@@ -113,7 +115,9 @@ class Agent:
         if run.eval_freq == 0 or not (self.run_dir or run.eval_freq or eval_env is not None):
             return None
         config = self._plan.env if eval_env is None else EnvConfig.of(eval_env)
-        if config.is_instance and config.id.unwrapped is getattr(self._plan.env.id, "unwrapped", None):
+        if config.is_instance and config.id.unwrapped is getattr(
+            self._plan.env.id, "unwrapped", None
+        ):
             advice = "evaluation needs an env of its own: pass eval_env, or a factory as the env"
             if run.eval_freq or eval_env is not None:
                 raise ConfigError(f"{advice}.")
@@ -160,7 +164,9 @@ class Agent:
         values = learner.value(collector.task, collector.traced_algorithm, collector.state, leaves)
         return float(np.asarray(values)[0]) if single else np.array(values)
 
-    def learn(self, steps: int | None = None, callbacks: Callback | Iterable[Callback] = ()) -> Self:
+    def learn(
+        self, steps: int | None = None, callbacks: Callback | Iterable[Callback] = ()
+    ) -> Self:
         """Train for `steps` more env steps, or to the planned length.
 
         Steps are taken in whole cycles of `n_envs` times `n_steps` or `train_freq`. What one call
@@ -180,8 +186,12 @@ class Agent:
         try:
             with contextlib.closing(reports):
                 for report in reports:
-                    if self._eval_envs and (report.last or crossed(before, report.steps, eval_freq)):
-                        report = dataclasses.replace(report, evaluation=self._evaluate(self._eval_envs))
+                    if self._eval_envs and (
+                        report.last or crossed(before, report.steps, eval_freq)
+                    ):
+                        report = dataclasses.replace(
+                            report, evaluation=self._evaluate(self._eval_envs)
+                        )
                     before = report.steps
                     if self._folder:
                         self._folder.record(report, log_freq)

@@ -105,7 +105,12 @@ def _run(
 
     def record(index: Scalar, carry: Any) -> Any:
         state, states, summary, endings = cycle(*carry[:2])
-        return state, states, summary, jax.tree.map(lambda a, x: a.at[index].set(x), carry[3], endings)
+        return (
+            state,
+            states,
+            summary,
+            jax.tree.map(lambda a, x: a.at[index].set(x), carry[3], endings),
+        )
 
     _, _, summary, endings = cycle.eval_shape(state, states)
     summary = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), summary)
@@ -125,7 +130,9 @@ def _collect(
 
     def draw(distribution: str, size: tuple[int, ...]) -> Array:
         bounds = {"minval": -1.0} if distribution == "uniform" else {}
-        return getattr(jax.random, distribution)(noise_keys[distribution], size, jnp.float32, **bounds)
+        return getattr(jax.random, distribution)(
+            noise_keys[distribution], size, jnp.float32, **bounds
+        )
 
     def advance(states: EnvStates, drawn: Any) -> tuple[EnvStates, tuple[Rollout, Endings]]:
         noise, fresh, step_keys, steps = drawn

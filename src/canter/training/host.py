@@ -55,7 +55,9 @@ class HostCollector(Collector):
             self.cycles += 1
             # JAX returns before the update is done. An off-policy learner waits only for the
             # update before it, and so steps its envs while the new one runs.
-            self._acting_vector[:] = (self.summary if self.algorithm.on_policy else previous).policy()
+            self._acting_vector[:] = (
+                self.summary if self.algorithm.on_policy else previous
+            ).policy()
         return episodes
 
     def _collect(self, episodes: list[Episode]) -> Rollout | None:
@@ -68,7 +70,9 @@ class HostCollector(Collector):
                 return None
             observation = self._observation
             features = encode(weights, observation)
-            action, extra = explore(actor, weights, features, next(self._noise), first_step + t * n_envs)
+            action, extra = explore(
+                actor, weights, features, next(self._noise), first_step + t * n_envs
+            )
             if not all_finite(action):
                 raise self.diverged()
             step = advance(decode(action))

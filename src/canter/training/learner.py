@@ -66,7 +66,9 @@ def learn(
     the weights are always saved with the statistics that they were last trained on.
     """
     ended = rollout.terminated | rollout.truncated
-    normalizer = state.normalizer.absorb(rollout.observation, rollout.reward, ended, algorithm.gamma)
+    normalizer = state.normalizer.absorb(
+        rollout.observation, rollout.reward, ended, algorithm.gamma
+    )
     state = state._replace(normalizer=normalizer, cycles=state.cycles + 1)
     features = functools.partial(task.encoder, normalizer.weights(task.encoder))
     clock = Clock(steps_taken(task, algorithm, state), horizon)

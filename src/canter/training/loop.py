@@ -58,7 +58,9 @@ class Loop:
         self.healthy = True
         """False once training has diverged."""
 
-    def reports(self, target: int, horizon: int, frequencies: Sequence[int]) -> Generator[Report, None, None]:
+    def reports(
+        self, target: int, horizon: int, frequencies: Sequence[int]
+    ) -> Generator[Report, None, None]:
         """Run whole cycles until `target` steps are taken.
 
         There is a report whenever one of the frequencies fires, and several a second besides.

@@ -93,7 +93,9 @@ def split_settings(
         if name not in algorithm.names() + RunSettings.names():
             if name in EnvConfig.names():
                 raise ConfigError(f"{name!r} is a setting of the env: write it as env.{name}.")
-            raise unknown("setting", name, algorithm.names() + RunSettings.names(), algorithm.name())
+            raise unknown(
+                "setting", name, algorithm.names() + RunSettings.names(), algorithm.name()
+            )
     own, run = (
         {name: value for name, value in settings.items() if name in cls.names()}
         for cls in (algorithm, RunSettings)
@@ -109,7 +111,9 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
     elif isinstance(algorithm, str):
         cls = find_algorithm(algorithm)
     else:
-        raise ConfigError(f"the algorithm is a name such as 'ppo', or canter.PPO(), not {algorithm!r}.")
+        raise ConfigError(
+            f"the algorithm is a name such as 'ppo', or canter.PPO(), not {algorithm!r}."
+        )
     split_settings(cls, settings)[1].placement  # noqa: B018  # Bad settings fail before any env is built.
 
     config, defaults, preset = EnvConfig.of(env), {}, None
@@ -133,10 +137,10 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
             f"above the limit of {MAX_ROLLOUT_STEPS:,} steps."
         )
     run = dataclasses.replace(run, seed=fresh_seed() if run.seed is None else run.seed)
-    return Plan(chosen, config, run, task, _compiled_env(config, run), preset)
+    return Plan(chosen, config, run, task, compiled_form(config, run), preset)
 
 
-def _compiled_env(config: EnvConfig, run: RunSettings) -> CompiledEnv | None:
+def compiled_form(config: EnvConfig, run: RunSettings) -> CompiledEnv | None:
     """The env as JAX code, if it has that form, nothing is done to it, and the backend allows."""
     if run.placement != Placement():
         if run.backend == "compiled":

@@ -42,7 +42,9 @@ class RunFolder:
     def record(self, report: Report, log_freq: int) -> None:
         if report.episodes:
             self._monitor.record(report.episodes)
-        due = report.last or report.evaluation or crossed(self._logged_steps, report.steps, log_freq)
+        due = (
+            report.last or report.evaluation or crossed(self._logged_steps, report.steps, log_freq)
+        )
         if due and report.steps > self._logged_steps:
             self._logs.write(report)
             self._logged_steps = report.steps

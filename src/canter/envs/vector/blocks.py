@@ -93,7 +93,9 @@ class BlockEnvs(Envs):
         if chosen is None or not self._started:
             chosen = [True] * self.num_envs
         if not len(seeds) == len(chosen) == self.num_envs:
-            raise ConfigError(f"seeds and reset_mask need one entry for each of {self.num_envs} envs.")
+            raise ConfigError(
+                f"seeds and reset_mask need one entry for each of {self.num_envs} envs."
+            )
         self._require_open()
         with self._closing_on_error():
             by_env = dict(itertools.compress(enumerate(seeds), chosen))
@@ -132,7 +134,9 @@ class BlockEnvs(Envs):
         flags = buffers.terminated.copy(), buffers.truncated.copy()
         return Step(observation, successor, buffers.reward.copy(), *flags, episodes)
 
-    def _step(self, actions: Leaves, *, with_infos: bool) -> tuple[list[int], list[Episode], list[Any], list[Any]]:
+    def _step(
+        self, actions: Leaves, *, with_infos: bool
+    ) -> tuple[list[int], list[Episode], list[Any], list[Any]]:
         if not self._started:
             self._require_open()
             raise EnvError("call reset before step.")

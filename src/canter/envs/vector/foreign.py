@@ -22,13 +22,17 @@ class ForeignEnvs(Envs):
 
     backend = "external"
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], monitor_keys: Sequence[str], seed: int | None) -> None:
+    def __init__(
+        self, envs: VectorEnv[Any, Any, Any], monitor_keys: Sequence[str], seed: int | None
+    ) -> None:
         self.envs, self._first_seed = envs, seed
         self._episode_keys = (SUCCESS, *monitor_keys)
         self.metadata, self.render_mode = dict(envs.metadata), envs.render_mode
         self._set_spaces(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         # The attribute comes first: some vector envs share one metadata dict between instances.
-        mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
+        mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get(
+            "autoreset_mode"
+        )
         mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         can_reset_one = isinstance(envs, SyncVectorEnv | AsyncVectorEnv)
         self.idles = mode is AutoresetMode.NEXT_STEP and not can_reset_one

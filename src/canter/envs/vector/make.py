@@ -168,9 +168,7 @@ def _refuse_shared_instance(recipe: Recipe) -> None:
         raise same_instance_error(recipe.config.name)
 
 
-def _adopt(
-    config: EnvConfig, n_envs: int | None, placement: Placement, seed: int | None
-) -> Envs:
+def _adopt(config: EnvConfig, n_envs: int | None, placement: Placement, seed: int | None) -> Envs:
     given = config.id
     if n_envs not in (None, given.num_envs):
         raise ConfigError(f"n_envs is {n_envs}, but the vector env holds {given.num_envs}.")

@@ -1,0 +1,163 @@
+"""Training speed, with the same env, settings, network and number of updates on every side."""
+
+import json
+import math
+import statistics
+import sys
+import tempfile
+import time
+from typing import Any, NamedTuple
+
+from benchmarks.process import run_python
+
+
+class Case(NamedTuple):
+    algorithm: str
+    env: str
+    n_envs: int
+    settings: dict[str, Any]
+    warm_up: int
+    steps: int
+    normalize: bool = False
+    compiled: bool = False
+    """Whether canter also runs on its compiled copy of the env."""
+    full_replay: bool = False
+    """Whether canter also runs with its replay filled first."""
+
+
+CARTPOLE = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
+PENDULUM = {"n_steps": 1024, "batch_size": 256, "n_epochs": 2, "gamma": 0.9}
+SMALL_SAC = {"net_arch": [64, 64], "batch_size": 100}
+FAST = {"learning_rate": 1e-3}
+CASES = {
+    "ppo-cartpole": Case("ppo", "CartPole-v1", 8, CARTPOLE | FAST, 512, 30_720),
+    "ppo-pendulum": Case("ppo", "Pendulum-v1", 4, PENDULUM | FAST, 4096, 122_880, compiled=True),
+    "ppo-halfcheetah": Case("ppo", "HalfCheetah-v5", 1, {}, 2048, 16_384, normalize=True),
+    "sac-small": Case(
+        "sac", "Pendulum-v1", 1, SMALL_SAC | FAST, 200, 4000, compiled=True, full_replay=True
+    ),
+    "sac-default": Case("sac", "Pendulum-v1", 1, {}, 200, 1200),
+}
+
+
+def compare(name: str, repeats: int, *, peers: bool) -> None:
+    case = CASES[name]
+    contenders = ["canter"] + ["canter-compiled"] * case.compiled
+    contenders += ["canter-full-replay"] * case.full_replay
+    contenders += ["sb3-1-thread", "sb3-all-threads", "sbx"] * peers
+    results: dict[str, list[dict[str, float]]] = {contender: [] for contender in contenders}
+    with tempfile.TemporaryDirectory() as caches:
+        for seed in range(repeats):  # The first round fills each contender's cache.
+            for contender in contenders:
+                arguments = "-m", __name__, name, contender, str(seed)
+                finished = run_python(*arguments, cache=f"{caches}/{contender}")
+                result = json.loads(finished.output.rpartition("RESULT")[2].splitlines()[0])
+                results[contender].append(result | {"whole": result["ended"] - finished.launched})
+    speeds = {who: statistics.median(run["speed"] for run in runs) for who, runs in results.items()}
+    sb3 = max((speed for who, speed in speeds.items() if who.startswith("sb3")), default=math.nan)
+    fastest = max(sb3, speeds.get("sbx", math.nan))
+    print(f"{'':20}{'steps/s':>9}{'x best':>8}{'x SB3':>7}{'cold s':>8}{'warm s':>8}  returns")
+    for who, runs in results.items():
+        warm = statistics.median([run["whole"] for run in runs[1:]] or [math.nan])
+        returns = " ".join(f"{run['before']:.0f}>{run['after']:.0f}" for run in runs)
+        print(
+            f"{who:20}{speeds[who]:9,.0f}{speeds[who] / fastest:8.2f}{speeds[who] / sb3:7.1f}"
+            f"{runs[0]['whole']:8.1f}{warm:8.1f}  {returns}",
+            flush=True,
+        )
+
+
+def canter_learner(case: Case, contender: str, seed: int) -> Any:
+    import canter
+
+    settings, filling = dict(case.settings), 0
+    if case.algorithm == "ppo" and case.env == "Pendulum-v1":
+        settings["log_std_init"] = math.log(
+            0.5
+        )  # canter stretches [-1, 1] to the torque's [-2, 2].
+    if contender == "canter-full-replay":
+        filling = 1_000_000
+        settings["learning_starts"] = filling + 100
+    backend = "compiled" if contender == "canter-compiled" else python_backend(case)
+    algorithm = getattr(canter, case.algorithm.upper())(**settings)
+    agent = canter.Agent(
+        algorithm,
+        case.env,
+        n_envs=case.n_envs,
+        seed=seed,
+        backend=backend,
+        normalize=case.normalize,
+    )
+    if filling:
+        fill_replay(agent, filling)
+    returns = [math.nan]
+
+    def learn(steps: int) -> float:
+        agent.learn(steps, lambda report: returns.append(report.mean_return or math.nan))
+        return returns[-1]
+
+    return learn
+
+
+def python_backend(case: Case) -> str:
+    """What `auto` picks for a Python env, whether or not there is a compiled copy of it."""
+    import canter
+
+    if case.n_envs == 1:
+        return "serial"
+    from canter.envs.build import Recipe
+    from canter.envs.vector.probe import probe
+
+    processes = probe(Recipe(canter.EnvConfig(case.env)), timed=True).best_processes(case.n_envs)
+    return "process" if processes > 1 else "serial"
+
+
+def fill_replay(agent: Any, steps: int) -> None:
+    """Take the first steps from a compiled twin, since a million Python steps take minutes."""
+    import canter
+
+    twin = canter.Agent(agent.algorithm, "Pendulum-v1", seed=agent.seed, backend="compiled")
+    source, collector = twin.learn(steps)._loop.collector, agent._loop.collector
+    collector.state, collector.cycles, agent._requested = source.state, source.cycles, steps
+
+
+def peer_learner(case: Case, contender: str, seed: int) -> Any:
+    import stable_baselines3
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    library: Any = stable_baselines3
+    if contender == "sbx":
+        import sbx as library
+    if contender != "sb3-all-threads":
+        torch.set_num_threads(1)
+    env = make_vec_env(case.env, case.n_envs, seed=seed)
+    settings = dict(case.settings)
+    if "net_arch" in settings:
+        settings["policy_kwargs"] = {"net_arch": settings.pop("net_arch")}
+    algorithm = getattr(library, case.algorithm.upper())
+    model = algorithm(
+        "MlpPolicy", VecNormalize(env) if case.normalize else env, seed=seed, **settings
+    )
+
+    def learn(steps: int) -> float:
+        model.learn(steps, reset_num_timesteps=False)
+        return statistics.fmean([episode["r"] for episode in model.ep_info_buffer] or [math.nan])
+
+    return learn
+
+
+def measure(name: str, contender: str, seed: int) -> None:
+    case = CASES[name]
+    learn = (canter_learner if "canter" in contender else peer_learner)(case, contender, seed)
+    before = learn(case.warm_up)
+    start = time.perf_counter()
+    after = learn(case.steps)
+    speed = case.steps / (time.perf_counter() - start)
+    result = {"speed": speed, "ended": time.time(), "before": before, "after": after}
+    print("RESULT", json.dumps(result))
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1], sys.argv[2], int(sys.argv[3]))

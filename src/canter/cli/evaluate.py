@@ -1,0 +1,70 @@
+"""`canter eval`."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from canter import evaluation
+from canter.cli.settings import announce_imports, env_config, read_layers, require_env_only
+from canter.envs.config import EnvConfig
+from canter.errors import ConfigError
+from canter.policy import Policy, load_policy
+from canter.runs import BEST, CONFIG, POLICY, read_config
+
+
+def find_policy(
+    source: Path, env: str | None, config: Path | None, assignments: Sequence[str], *, best: bool
+) -> tuple[Policy, EnvConfig]:
+    """A policy and the env to run it on. Modules are imported only if a config file names them."""
+    if best and not source.is_dir():
+        raise ConfigError(f"--best needs a run folder, and {source} is not one.")
+    path = source / (BEST if best else POLICY) if source.is_dir() else source
+    policy, given = load_policy(path), list(read_layers(config, assignments))
+    require_env_only(given)
+    trained_on = {"env": policy.origin.get("env")}
+    folder = path.parent.parent if path.parent.name == "checkpoint" else path.parent
+    if (folder / CONFIG).is_file():
+        run = read_config(folder / CONFIG)
+        if source.is_dir() or run.get("env") == trained_on["env"]:
+            described = env_config([(str(folder / CONFIG), run), *given], env)
+            announce_imports(described)
+            return policy, described
+    described = env_config([(str(path), trained_on), *given], env)
+    allowed = env_config([("--env", {"env": "unnamed"}), *given], env).modules
+    if modules := [module for module in described.modules if module not in allowed]:
+        raise ConfigError(
+            f"{path} was trained with code from {', '.join(modules)}, and a policy file imports "
+            "nothing. Give its run folder, or name the env with --env or --config."
+        )
+    announce_imports(described)
+    return policy, described
+
+
+def evaluate(
+    policy: Policy, env: EnvConfig, episodes: str, seed: str | None, *, sample: bool, as_json: bool
+) -> None:
+    with _output_to_stderr():
+        result = evaluation.evaluate(policy, env, episodes, seed=seed, deterministic=not sample)  # type: ignore[arg-type]
+    if not as_json:
+        print(f"{env.name}: {result}")
+        return
+    fields = ("mean", "std", "success_rate", "capped")
+    summary = {name: getattr(result, name) for name in fields}
+    lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
+    print(json.dumps(summary | lists))
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Keep what envs print, from Python, C or a worker, out of the result."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -1,0 +1,70 @@
+"""Showing progress: a live bar on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import datetime
+import sys
+from collections.abc import Callable, Iterator
+
+from canter.training.loop import Report, crossed
+
+_LINE_SECONDS = 30.0
+
+
+@contextlib.contextmanager
+def show_progress(total: int) -> Iterator[Callable[[Report], None]]:
+    status = _Status()
+    if not sys.stdout.isatty():
+        yield _Lines(status, total)
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    text = TextColumn("{task.description}", markup=False)
+    with Progress(BarColumn(None), TaskProgressColumn(), text, refresh_per_second=5) as bar:
+        task = bar.add_task("compiling", total=total)
+
+        def show(report: Report) -> None:
+            description = status.describe(report)
+            bar.update(task, completed=report.steps, total=report.target, description=description)
+
+        yield show
+
+
+class _Status:
+    def __init__(self) -> None:
+        self._first: Report | None = None
+        self._score: float | None = None
+
+    def describe(self, report: Report) -> str:
+        """Speed leaves out the first report, which holds the compilation."""
+        first = self._first = self._first or report
+        if report.steps > first.steps:
+            speed = (report.steps - first.steps) / (report.seconds - first.seconds)
+        else:
+            speed = max(1, report.steps) / report.seconds
+        if report.evaluation:
+            self._score = report.evaluation.mean
+        parts = [f"{speed:,.0f} steps/s"]
+        if report.mean_return is not None:
+            parts.append(f"return {report.mean_return:,.1f}")
+        if report.success_rate is not None:
+            parts.append(f"success {report.success_rate:.0%}")
+        if self._score is not None:
+            parts.append(f"eval {self._score:,.1f}")
+        left = datetime.timedelta(seconds=round((report.target - report.steps) / speed))
+        return "  ".join([*parts, f"{left} left"])
+
+
+class _Lines:
+    """One line for each tenth of the run and each evaluation, and at least two a minute."""
+
+    def __init__(self, status: _Status, total: int) -> None:
+        self._status, self._frequency = status, max(1, total // 10)
+        self._steps, self._seconds = 0, 0.0
+
+    def __call__(self, report: Report) -> None:
+        description = self._status.describe(report)
+        due = report.evaluation or crossed(self._steps, report.steps, self._frequency)
+        if due or report.seconds - self._seconds > _LINE_SECONDS:
+            self._steps, self._seconds = report.steps, report.seconds
+            total = f"{report.target:,}"
+            print(f"{report.steps:{len(total)},}/{total} steps  {description}", flush=True)

@@ -1,0 +1,209 @@
+"""Collecting experience with any way of acting."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from canter.acting import action_leaves, call_on_batch
+from canter.arrays import Leaves
+from canter.envs.build import Recipe
+from canter.envs.config import EnvConfig
+from canter.envs.vector.interface import Step
+from canter.envs.vector.make import Placement, open_envs, release
+from canter.errors import ConfigError, EnvError
+from canter.evaluation import DEFAULT_MAX_STEPS
+from canter.policy import Policy
+from canter.seeds import Stream, env_seeds, fresh_seed, generator
+from canter.settings import Count, Natural, checked
+from canter.spaces import Layout
+from canter.trajectories import Trajectory
+
+
+class Decision(NamedTuple):
+    """What a function returns in place of a bare action, to have its log-probability kept."""
+
+    action: Any
+    log_prob: Any
+
+
+class _Choice(NamedTuple):
+    action: Leaves
+    sample: np.ndarray | None = None
+    log_prob: np.ndarray | None = None
+
+
+class Sampler:
+    """Steps envs with an actor, and returns what happened.
+
+    Args:
+        env: Anything that `make_vec` takes.
+        actor: A `Policy`, which samples; an `Agent`, whose newest policy and values are used; a
+            function from an observation to an action or a `Decision`; or None for random actions.
+        n_envs: Envs stepped side by side.
+        seed: Fixes the envs, and the actions of a policy or a random actor.
+        value: A function from a batch of observations to their values.
+        batched: Whether the function `actor` takes all envs' observations at once.
+        backend: As in `make_vec`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        actor: Any = None,
+        *,
+        n_envs: int | None = None,
+        seed: int | None = None,
+        value: Callable[[Any], Any] | None = None,
+        batched: bool = False,
+        backend: str = "auto",
+    ) -> None:
+        self.actor, self._value, self._batched = actor, value, batched
+        self._seed = fresh_seed() if seed is None else checked("seed", seed, Natural)
+        self._config, n_envs = EnvConfig.of(env), checked("n_envs", n_envs, Count | None)
+        placement = Placement(backend)  # type: ignore[arg-type]
+        self.envs = open_envs(Recipe(self._config), n_envs, placement)
+        self._rng = generator(self._seed, Stream.EXPLORATION)
+        self.envs.action_space.seed(int(self._rng.integers(2**31)))
+        self._restarts = itertools.count()
+        self._observation: Leaves | None = None
+
+    def segment(self, length: int) -> Trajectory:
+        """The next `length` steps of every env, as (time, env). Episodes roll on between calls."""
+        act = self._acting()
+        if self._observation is None:
+            self._restart()
+        return self._assemble([self._step(act) for _ in range(checked("length", length, Count))])
+
+    def trajectories(self, count: int, *, max_steps: int | None = None) -> list[Trajectory]:
+        """`count` whole episodes, each from its start. Short ones are not favoured.
+
+        An episode that passes `max_steps` (by default its time limit, or else 10,000) is an error.
+        """
+        count, max_steps = (
+            checked("count", count, Count),
+            checked("max_steps", max_steps, Count | None),
+        )
+        act, n_envs = self._acting(), self.envs.num_envs
+        cap = max_steps or self.envs.time_limit or DEFAULT_MAX_STEPS
+        found: list[Trajectory] = []
+        try:
+            while wanted := min(n_envs, count - len(found)):
+                self._restart()
+                done, taken = np.arange(n_envs) >= wanted, []
+                while not done.all():
+                    if len(taken) == cap:
+                        raise EnvError(
+                            f"an episode had not ended after {cap:,} steps. "
+                            "Set max_episode_steps on the env, or raise max_steps."
+                        )
+                    taken.append(self._step(act))
+                    ended = taken[-1][2].terminated | taken[-1][2].truncated
+                    if (ended & ~done).any():
+                        done |= ended
+                        self.envs.rest(np.flatnonzero(done).tolist())
+                segment = self._assemble(taken)
+                found += [segment.of_env(env).split()[0] for env in range(wanted)]
+        finally:
+            self._observation = None
+        return found
+
+    def _restart(self) -> None:
+        seeds = env_seeds(
+            self._seed, Stream.TRAINING_ENVS, self.envs.num_envs, next(self._restarts)
+        )
+        self._observation = self.envs.restart(seeds)
+
+    def _step(self, act: Callable[[Leaves], _Choice]) -> tuple[Leaves, _Choice, Step]:
+        observation = self._observation
+        assert observation is not None
+        choice = act(observation)
+        step = self.envs.advance(choice.action)
+        self._observation = step.observation
+        return observation, choice, step
+
+    def _acting(self) -> Callable[[Leaves], _Choice]:
+        envs, actor = self.envs, getattr(self.actor, "policy", None)
+        actor = actor if isinstance(actor, Policy) else self.actor
+
+        def at_random(observation: Leaves) -> _Choice:
+            return _Choice(envs.action_layout.split(envs.action_space.sample()))
+
+        def by_policy(observation: Leaves) -> _Choice:
+            output, network = actor.output(observation), actor.actor
+            drawn = actor.weights, output, network.numpy_noise(self._rng, (len(output),))
+            sample = network.sample(*drawn)
+            return _Choice(network.decoder(sample), sample, network.sample_log_prob(*drawn))
+
+        def by_function(observation: Leaves) -> _Choice:
+            answers = call_on_batch(
+                actor, envs.observation_layout, observation, batched=self._batched
+            )
+            log_prob = None
+            if isinstance(answers[0], Decision):
+                log_prob = np.array([answer.log_prob for answer in answers], float).reshape(
+                    envs.num_envs
+                )
+                answers = [answer.action for answer in answers]
+            action = action_leaves(
+                envs.action_layout, answers, envs.num_envs, batched=self._batched
+            )
+            return _Choice(tuple(leaf.copy() for leaf in action), None, log_prob)
+
+        if isinstance(actor, Policy):
+            actor.check_fits(envs.observation_layout, envs.action_layout, self._config.name)
+            return by_policy
+        if actor is not None and not callable(actor):
+            raise ConfigError(
+                f"the actor is a policy, an agent, a function or None, not {actor!r}."
+            )
+        return at_random if actor is None else by_function
+
+    def _assemble(self, taken: Sequence[tuple[Leaves, _Choice, Step]]) -> Trajectory:
+        observations, choices, steps = zip(*taken, strict=True)
+        layout = self.envs.observation_layout
+        observation = _stack(layout, observations)
+        successor = _stack(layout, [step.successor for step in steps])
+
+        def column(rows: Sequence[Any], name: str) -> Any:
+            values = [getattr(row, name) for row in rows]
+            return None if values[0] is None else np.array(values)
+
+        return Trajectory(
+            observation=layout.join(observation),
+            successor=layout.join(successor),
+            action=self.envs.action_layout.join(
+                _stack(self.envs.action_layout, [choice.action for choice in choices])
+            ),
+            value=self._values(observation),
+            next_value=self._values(successor),
+            **{name: column(choices, name) for name in ("sample", "log_prob")},
+            **{
+                name: column(steps, name) for name in ("reward", "terminated", "truncated", "valid")
+            },
+        )
+
+    def _values(self, observation: Leaves) -> np.ndarray | None:
+        is_agent = isinstance(getattr(self.actor, "policy", None), Policy)
+        value = self._value or (self.actor.value if is_agent else None)
+        if value is None:
+            return None
+        rows = [leaf.reshape(-1, *leaf.shape[2:]).copy() for leaf in observation]
+        values = np.array(value(self.envs.observation_layout.join(rows)), float)
+        if values.size != len(rows[0]):
+            raise ConfigError(f"value gave {values.size} numbers for {len(rows[0])} observations.")
+        return values.reshape(observation[0].shape[:2])
+
+    def close(self) -> None:
+        release(self.envs, self._config)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _stack(layout: Layout, batches: Sequence[Leaves]) -> Leaves:
+    return tuple(map(np.array, zip(*batches, strict=True), layout.dtypes))

@@ -1,0 +1,130 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from gymnasium.spaces import Box, Discrete
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector.utils import batch_space, iterate
+from hypothesis import given, settings
+
+from canter import ConfigError, DivergedError, Policy, PolicyFileError, load_policy
+from canter.networks.actors import GaussianCategorical
+from canter.networks.decoder import Decoder
+from canter.networks.encoder import Encoder
+from canter.spaces import Layout
+from tests.probes import assert_exactly_in
+from tests.strategies import spaces
+
+VECTOR, CHOICE = Box(-1, 1, (3,)), Discrete(4)
+
+
+def random_policy(observations=VECTOR, actions=CHOICE):
+    encoder, decoder = Encoder(Layout(observations), True), Decoder(Layout(actions))
+    actor, rng = GaussianCategorical(encoder, decoder, (8,), "tanh"), np.random.default_rng(0)
+    # Transposed, since safetensors scrambles arrays that are not in C order.
+    weights = {
+        k: np.float32(rng.normal(size=shape[::-1])).T for k, shape in actor.policy_shapes.items()
+    }
+    return Policy(actor, weights, {"steps": 7})
+
+
+@settings(max_examples=60)
+@given(spaces, spaces)
+def test_any_spaces_give_the_same_valid_actions_after_loading(
+    tmp_path_factory, observations, actions
+):
+    policy, path = (
+        random_policy(observations, actions),
+        tmp_path_factory.mktemp("p") / "p.safetensors",
+    )
+    policy.save(path)
+    loaded = load_policy(path)
+    assert (loaded.observation_space, loaded.action_space) == (observations, actions)
+    batched = batch_space(observations, 4)
+    batched.seed(0)
+    batch = batched.sample()
+    assert data_equivalence(loaded(batch), policy(batch), exact=True)
+    for one in iterate(batched, batch):
+        assert_exactly_in(loaded(one), actions)
+        assert_exactly_in(loaded(one, deterministic=False), actions)
+
+
+def test_one_observation_and_a_batch_agree():
+    policy, batch = (
+        random_policy(actions=Box(-9, 9, (2,))),
+        np.random.default_rng(0).normal(size=(3, 3)),
+    )
+    assert policy(batch) == pytest.approx(np.array([policy(list(row)) for row in batch]), abs=1e-5)
+
+
+def test_a_policy_is_deterministic_unless_asked_to_sample():
+    policy, batch = random_policy(), np.zeros((200, 3))
+    assert len(set(policy(batch))) == 1
+    draws = [policy(batch, deterministic=False, rng=np.random.default_rng(1)) for _ in range(2)]
+    assert len(set(draws[0])) > 1
+    assert (draws[0] == draws[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("observation", "cause"),
+    [
+        (np.zeros(4), r"shape \(4,\)"),
+        (0.5, r"shape \(\)"),
+        ((np.zeros(3), {}), "reset"),
+        ([0, np.nan, 0], "NaN"),
+        ({"a": 1}, "Expected numbers"),
+    ],
+)
+def test_an_observation_of_the_wrong_kind_is_refused(observation, cause):
+    with pytest.raises(ConfigError, match=cause):
+        random_policy()(observation)
+
+
+@pytest.fixture
+def path(tmp_path):
+    random_policy().save(tmp_path / "policy.safetensors")
+    return tmp_path / "policy.safetensors"
+
+
+def test_every_cut_and_every_flipped_bit_is_noticed(path):
+    whole, reference = path.read_bytes(), load_policy(path)
+    for at in range(0, len(whole), 7):
+        path.write_bytes(whole[:at])
+        with pytest.raises(PolicyFileError, match=r"policy\.safetensors"):
+            load_policy(path)
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with pytest.raises(PolicyFileError, match=r"policy\.safetensors"):
+            load_policy(path)
+    assert reference.origin == {"steps": 7}
+
+
+def test_a_newer_format_asks_for_an_upgrade(path):
+    safetensors.numpy.save_file({}, path, {"canter": json.dumps({"format": 2})})
+    with pytest.raises(PolicyFileError, match=r"format 2.*Upgrade"):
+        load_policy(path)
+
+
+def test_other_files_are_told_apart(path):
+    safetensors.numpy.save_file({"x": np.zeros(1)}, path)
+    with pytest.raises(PolicyFileError, match="not a canter policy"):
+        load_policy(path)
+    with pytest.raises(PolicyFileError, match="no such file"):
+        load_policy(path.with_name("missing"))
+
+
+def test_diverged_weights_never_replace_a_good_file(path):
+    good, before = random_policy(), path.read_bytes()
+    broken = Policy(good.actor, good.weights | {"actor.0.bias": np.full(8, np.nan)}, {})
+    with pytest.raises(DivergedError):
+        broken.save(path)
+    assert path.read_bytes() == before
+
+
+def test_a_policy_of_format_1_still_opens_and_balances_the_pole():
+    import canter
+
+    policy = load_policy(Path(__file__).with_name("data") / "format_1" / "policy.safetensors")
+    assert canter.evaluate(policy, "CartPole-v1", 5, seed=0).mean == 500
