@@ -69,8 +69,8 @@ class _Stepped(gymnasium.Env[Any, Any]):
 
 
 def as_key(data: Array) -> Array:
-    """A JAX key from two uint32 words, whatever the user's default generator is."""
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
+    """A JAX key from two uint32 words. On a CPU, Philox is far cheaper than JAX's default."""
+    return jax.random.wrap_key_data(data, impl="philox4x32")
 
 
 @functools.partial(jax.jit, static_argnums=0)
