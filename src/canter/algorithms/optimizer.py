@@ -7,7 +7,6 @@ import numpy as np
 import optax
 
 from canter.arrays import Array, Scalar
-from canter.networks.weights import Shapes, Weights, pack
 
 
 class Trained(NamedTuple):
@@ -25,11 +24,6 @@ class Trained(NamedTuple):
     def descend(self, gradient: Array, learning_rate: Scalar, eps: float = 1e-8) -> "Trained":
         direction, adam = optax.scale_by_adam(eps=eps).update(gradient, self.adam)
         return Trained(self.vector - learning_rate * direction, adam)
-
-
-def packed(shapes: Shapes, gradient: Weights) -> Array:
-    """The barrier keeps XLA from fusing sums into the concatenation, where they are 20x slower."""
-    return pack(shapes, jax.lax.optimization_barrier(gradient))
 
 
 def clip_norm(gradient: Array, max_norm: Scalar) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from canter.algorithms import interface
 from canter.algorithms.interface import Algorithm, Lens, Metrics, Task, scheduled, shaping, widths
-from canter.algorithms.optimizer import Trained, clip_norm, packed
+from canter.algorithms.optimizer import Trained, clip_norm
 from canter.algorithms.shuffle import permutation
 from canter.arrays import Array, Leaves, PerStep, Scalar
 from canter.experience import Rollout
@@ -156,7 +156,7 @@ class PPO(Algorithm):
             state, totals, count, stopped = carry
             weights = unpack(shapes, state.vector)
             gradient, means = jax.grad(self.loss, has_aux=True)(weights, task, batch, clock)
-            gradient = clip_norm(packed(shapes, gradient), self.max_grad_norm)
+            gradient = clip_norm(pack(shapes, gradient), self.max_grad_norm)
             moved = state.descend(gradient, learning_rate, eps=1e-5)
             totals, count = totals + jnp.where(stopped, 0.0, means), count + ~stopped
             if self.target_kl is not None:

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from canter.algorithms import interface
 from canter.algorithms.interface import Algorithm, Lens, Metrics, Task, scheduled, shaping, widths
-from canter.algorithms.optimizer import Trained, packed
+from canter.algorithms.optimizer import Trained
 from canter.arrays import Array, Scalar
 from canter.errors import ConfigError
 from canter.experience import Rollout
@@ -185,7 +185,7 @@ class SAC(Algorithm):
         metrics = {"ent_coef": ent_coef, "learning_rate": learning_rate}
         weights = unpack(critic_shapes, networks.critics.vector)
         metrics["critic_loss"], gradient = jax.value_and_grad(critic_loss)(weights)
-        critics = networks.critics.descend(packed(critic_shapes, gradient), learning_rate)
+        critics = networks.critics.descend(pack(critic_shapes, gradient), learning_rate)
 
         def actor_loss(actor: Weights) -> tuple[Scalar, Scalar]:
             action, log_prob = self._act(task, actor, batch.features, normal[0])
@@ -195,7 +195,7 @@ class SAC(Algorithm):
         (metrics["actor_loss"], entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(
             actor
         )
-        moved = networks.actor.descend(packed(actor_shapes, gradient), learning_rate)
+        moved = networks.actor.descend(pack(actor_shapes, gradient), learning_rate)
 
         temperature = networks.log_ent_coef
         if isinstance(self.ent_coef, str):

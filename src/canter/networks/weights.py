@@ -4,8 +4,10 @@ One vector makes an optimiser step one loop, and costs one argument at each call
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
+
+import numpy as np
 
 from canter.arrays import Array
 
@@ -14,8 +16,20 @@ Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 def pack(shapes: Shapes, weights: Mapping[str, Array]) -> Array:
-    arrays = [weights[name].reshape(-1) for name in shapes]
-    return arrays[0].__array_namespace__().concat(arrays)
+    return concatenate([weights[name].reshape(-1) for name in shapes])
+
+
+def concatenate(vectors: Sequence[Array]) -> Array:
+    if all(isinstance(vector, np.ndarray) for vector in vectors):
+        return np.concatenate(vectors, dtype=np.float32)
+    import jax
+
+    # XLA fuses small sums into a concatenation, which then takes 40 ns for every element.
+    result, start = jax.numpy.zeros(sum(map(len, vectors)), np.float32), 0
+    for vector in vectors:
+        result = jax.lax.dynamic_update_slice(result, vector.astype(np.float32), (start,))
+        start += len(vector)
+    return result
 
 
 def unpack(shapes: Shapes, vector: Array) -> Weights:

@@ -12,7 +12,7 @@ from canter.algorithms.interface import Algorithm, Lens, Task
 from canter.arrays import Array, Leaves, Scalar
 from canter.compiled.protocol import as_key
 from canter.experience import Rollout
-from canter.networks.weights import Weights, pack
+from canter.networks.weights import Weights, concatenate
 from canter.normalizer import Normalizer
 from canter.schedules import Clock
 from canter.seeds import Stream, branch, generator
@@ -90,9 +90,10 @@ def summarize(
     names: Sequence[str] = (),
     values: Sequence[Scalar] = (),
 ) -> Summary:
-    policy = pack(algorithm.actor(task).policy_shapes, policy_weights(task, algorithm, state))
-    xp = policy.__array_namespace__()
-    return Summary(xp.concat([policy, xp.asarray(values, np.float32)]), Names(names))
+    weights = policy_weights(task, algorithm, state)
+    vectors = [weights[name].reshape(-1) for name in algorithm.actor(task).policy_shapes]
+    metrics = [jnp.asarray(values, jnp.float32)] if values else []
+    return Summary(concatenate(vectors + metrics), Names(names))
 
 
 @functools.partial(jax.jit, static_argnums=0)
