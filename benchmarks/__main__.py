@@ -6,7 +6,7 @@ import importlib.metadata
 import platform
 
 from benchmarks import command, training, vector
-from canter.envs.vector.probe import usable_cores
+from canter.envs.vector.cores import usable_cores
 
 CASES = {name: module for module in (training, command, vector) for name in module.CASES}
 PACKAGES = "canter", "jax", "gymnasium", "stable-baselines3", "sbx-rl", "torch"

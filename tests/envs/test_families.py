@@ -92,6 +92,27 @@ def test_atari_trains_on_lives_and_signs_but_scores_whole_games(tmp_path):
     assert (float(game["r"]), int(game["l"])) == (score, length)
 
 
+@pytest.mark.parametrize(
+    ("game", "options"),
+    [
+        ("Pong", {}),
+        ("Breakout", {"grayscale": False, "stack_num": 2}),
+        ("Seaquest", {"img_height": 50, "img_width": 33, "maxpool": False, "frameskip": 3}),
+    ],
+)
+def test_atari_frames_are_those_of_the_vector_env_of_ale_py(game, options):
+    vector_env = pytest.importorskip("ale_py.vector_env")
+    options = options | {"noop_max": 0, "episodic_life": False, "reward_clipping": False}
+    reference = vector_env.AtariVectorEnv(game.lower(), 1, **options)
+    with make_vec(f"{game}NoFrameskip-v4", seed=0, env_kwargs=options) as envs:
+        ours, theirs = envs.reset(), reference.reset(seed=0)
+        for _ in range(100):
+            assert np.abs(ours[0].astype(int) - theirs[0]).max() <= 1
+            action = envs.action_space.sample()
+            ours, theirs = envs.step(action), reference.step(action)
+            np.testing.assert_equal(ours[1:4], theirs[1:4])
+
+
 def test_atari_evaluation_is_whole_games_unclipped():
     pytest.importorskip("ale_py")
     result = canter.evaluate(lambda frames: 1, "ALE/SpaceInvaders-v5", 1, seed=0)
@@ -99,7 +120,7 @@ def test_atari_evaluation_is_whole_games_unclipped():
     assert result.capped == 0
 
 
-def test_atari_does_its_own_stacking_and_refuses_what_would_hang_it():
+def test_atari_does_its_own_stacking_and_refuses_unknown_actions_and_options():
     pytest.importorskip("ale_py")
     with make_vec(EnvConfig("ALE/Pong-v5", frame_stack=2, resize=(40, 50))) as envs:
         assert envs.reset()[0].shape == (1, 2, 40, 50)

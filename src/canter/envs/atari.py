@@ -1,75 +1,138 @@
-"""Atari games with DeepMind's preprocessing, which ale-py's vector env does in C++."""
+"""Atari games with DeepMind's preprocessing (Mnih et al., 2015).
 
+The frames are those of ale-py's vector env, against which they are tested. They are made here,
+straight from its emulator, since that takes a fifth less time and lets games run in blocks, with
+wrappers, like any other env.
+"""
+
+import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box
 from gymnasium.wrappers import TimeLimit, TransformReward
 
 from canter.envs.wrappers import Env, ResetResult, Score, StepResult, Wrapper
 from canter.errors import unknown
+from canter.settings import Count, Natural, Settings
 
-_OPTIONS = (
+_EMULATOR_OPTIONS = (
     "repeat_action_probability",
     "full_action_space",
-    "max_num_frames_per_episode",
-    "frameskip",
-    "maxpool",
-    "noop_max",
-    "use_fire_reset",
-    "img_height",
-    "img_width",
-    "grayscale",
-    "stack_num",
-    "episodic_life",
-    "reward_clipping",
+    "mode",
+    "difficulty",
+    "render_mode",
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing(Settings):
+    """The names and defaults are those of ale-py's vector env, but for `episodic_life`."""
+
+    frameskip: Count = 4
+    maxpool: bool = True
+    noop_max: Natural = 30
+    use_fire_reset: bool = True
+    img_height: Count = 84
+    img_width: Count = 84
+    grayscale: bool = True
+    stack_num: Count = 4
+    max_num_frames_per_episode: Count = 108_000
+    episodic_life: bool = True
+    reward_clipping: bool = True
 
 
 def make_atari(spec: EnvSpec, kwargs: dict[str, Any], limit: int | None, evaluation: bool) -> Env:
     """For training, a lost life ends the episode and rewards are signs. Scores are whole games."""
+    from ale_py import AtariEnv
+
     for name in kwargs:
-        if name not in _OPTIONS:
-            raise unknown("option", name, _OPTIONS, spec.id)
-    options = {**spec.kwargs, "frameskip": 4, **kwargs}
-    by_life = options.pop("episodic_life", True) and not evaluation
-    clipped = options.pop("reward_clipping", True) and not evaluation
-    limit = limit or options["max_num_frames_per_episode"] // options["frameskip"]
-    env: Env = Score(TimeLimit(AtariGame(**options), limit))
-    if by_life:
+        if name not in (known := [*_EMULATOR_OPTIONS, *Preprocessing.names()]):
+            raise unknown("option", name, known, spec.id)
+    emulator = {name: kwargs.pop(name) for name in _EMULATOR_OPTIONS if name in kwargs}
+    emulator |= {"obs_type": "ram", "frameskip": 1, "max_num_frames_per_episode": None}
+    options = Preprocessing(**kwargs)
+    game = AtariEnv(**spec.kwargs | emulator)
+    game.spec = spec
+    limit = limit or max(1, options.max_num_frames_per_episode // options.frameskip)
+    env: Env = Score(TimeLimit(AtariFrames(game, options), limit))
+    if options.episodic_life and not evaluation:
         env = EpisodicLife(env)
-    return TransformReward(env, lambda reward: np.sign(float(reward))) if clipped else env
+    if options.reward_clipping and not evaluation:
+        env = TransformReward(env, lambda reward: (float(reward) > 0) - (float(reward) < 0))
+    return env
 
 
-class AtariGame(Env):
-    """ale-py's vector env with one game in it, so that games spread over blocks like any env.
-
-    Its own `episodic_life` stays off, because that restarts the whole game at a lost life.
+class AtariFrames(Wrapper):
+    """Skips frames, pools the last two, shrinks them and stacks them. A game starts after up to
+    `noop_max` idle frames, with zeros in place of the frames before it.
     """
 
-    def __init__(self, **options: Any) -> None:
-        from ale_py.vector_env import AtariVectorEnv
-
-        self._games = AtariVectorEnv(
-            num_envs=1, num_threads=1, episodic_life=False, reward_clipping=False, **options
-        )
-        self.observation_space = self._games.single_observation_space
-        self.action_space = self._games.single_action_space
+    def __init__(self, env: Any, options: Preprocessing) -> None:
+        super().__init__(env)
+        ale = self._ale = env.ale
+        self._options, self._actions = options, dict(enumerate(env._action_set))
+        self._fire = next((action for action in env._action_set if action.name == "FIRE"), None)
+        self._grab = ale.getScreenGrayscale if options.grayscale else ale.getScreenRGB
+        (height, width), colours = ale.getScreenDims(), () if options.grayscale else (3,)
+        self._screens = [np.zeros((height, width, *colours), np.uint8) for _ in range(2)]
+        self._rows = _averages(height, options.img_height)
+        self._columns = _averages(width, options.img_width).T.copy()
+        shape = options.stack_num, options.img_height, options.img_width, *colours
+        self._frames = np.zeros(shape, np.uint8)
+        self.observation_space = Box(0, 255, shape, np.uint8)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
-        super().reset(seed=seed)
-        frames, info = self._games.reset(seed=int(self.np_random.integers(2**31)))
-        return frames[0], {"lives": int(info["lives"][0])}
+        self.env.reset(seed=seed, options=options)
+        ale, idle = self._ale, int(self.np_random.integers(self._options.noop_max + 1))
+        if self._options.use_fire_reset and self._fire is not None:
+            ale.act(self._fire)
+            idle -= 1
+        for _ in range(idle):
+            ale.act(0)
+            if ale.game_over():
+                ale.reset_game()
+        self._frames = np.zeros_like(self._frames)
+        self._grab(self._screens[0])
+        return self._push(self._screens[0]), {"lives": ale.lives()}
 
     def step(self, action: Any) -> StepResult:
-        if action not in self.action_space:  # ale-py would wait for ever.
-            raise ValueError(f"the action {action!r} is not in {self.action_space}")
-        frames, reward, terminated, truncated, info = self._games.step(np.array([action], np.int32))
-        lives = {"lives": int(info["lives"][0])}
-        return frames[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), lives
+        if int(action) not in self._actions:
+            raise ValueError(f"the action {action} is not in {self.action_space}")
+        ale, action, (screen, before) = self._ale, self._actions[int(action)], self._screens
+        reward, pooled = 0.0, False
+        for frames_left in reversed(range(self._options.frameskip)):
+            reward += ale.act(action)
+            if over := ale.game_over():
+                break
+            if frames_left == 1 and (pooled := self._options.maxpool):
+                self._grab(before)
+        self._grab(screen)
+        if pooled:
+            np.maximum(screen, before, out=screen)
+        return self._push(screen), reward, over, False, {"lives": ale.lives()}
 
-    def close(self) -> None:
-        self.__dict__.pop("_games", None)  # Its thread ends with it.
+    def _push(self, screen: np.ndarray) -> np.ndarray:
+        """Shrink the screen by area, as two small matrix products, and put it on a new stack."""
+        planes = (screen if screen.ndim == 2 else screen.transpose(2, 0, 1)).astype(np.float32, "C")
+        rows = self._rows @ planes.reshape(-1, self._rows.shape[1], screen.shape[1])
+        small = rows.reshape(-1, len(self._columns)).dot(self._columns)
+        small += 0.5
+        frames = np.empty_like(self._frames)
+        frames[:-1] = self._frames[1:]
+        small = small.reshape(*screen.shape[2:], *frames.shape[1:3])
+        frames[-1] = small if screen.ndim == 2 else small.transpose(1, 2, 0)
+        self._frames = frames
+        return frames
+
+
+def _averages(before: int, after: int) -> np.ndarray:
+    """The matrix that takes the shortest repeating run of `before` pixels to its new pixels."""
+    repeats = math.gcd(before, after)
+    old, new = before // repeats, after // repeats
+    return np.float32(np.eye(old).repeat(new, axis=0).reshape(new, old, old).mean(axis=1))
 
 
 class EpisodicLife(Wrapper):

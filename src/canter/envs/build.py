@@ -44,7 +44,7 @@ class Recipe:
             raise
 
     def _atari(self) -> Env:
-        """The emulator does its own stacking, greying and resizing."""
+        """Its preprocessing does the stacking, greying and resizing."""
         config = self.config
         kwargs = config.arguments(evaluation=self.evaluation)
         if config.frame_stack:

@@ -15,7 +15,8 @@ from gymnasium.utils.env_checker import check_env
 from canter.envs.build import Recipe
 from canter.envs.vector.block import Traits
 from canter.envs.vector.make import Placement, open_envs
-from canter.envs.vector.probe import probe, usable_cores
+from canter.envs.vector.cores import usable_cores
+from canter.envs.vector.probe import probe
 from canter.envs.wrappers import layers
 from canter.errors import ConfigError, EnvError
 from canter.spaces import Layout, has_bounds

@@ -53,11 +53,11 @@ class Score(Wrapper):
             raise BadOutputError(f"the reward is {result[1]!r}, not one number.") from None
         return result
 
-    def reset(self, **kwargs: Any) -> ResetResult:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
         if self.completed_score is None:
             self.completed_score = self.score_so_far
         self.score_so_far = 0.0
-        result = self.env.reset(**kwargs)
+        result = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise BadOutputError(f"reset did not return (observation, info). {OLD_API}")
         return result

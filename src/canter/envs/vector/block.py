@@ -1,6 +1,7 @@
 """The one stepping loop. The main process and every worker each run it over a block of envs."""
 
 import contextlib
+import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,8 +22,9 @@ from canter.spaces import Layout
 _PACKAGE = str(Path(__file__).parents[2])
 _OLD_API_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
 
-Outcome = tuple[list[int], list[tuple[Any, ...]], Columns, Columns]
-"""Of a step: the envs whose episode ended, `Episode` fields, infos and final infos."""
+Outcome = tuple[list[int], list[tuple[Any, ...]], Any, Any]
+"""Of a step: the envs whose episode ended, `Episode` fields, and any columns of infos and of
+final infos."""
 
 
 class Traits(NamedTuple):
@@ -43,6 +45,7 @@ class Block:
         self._owns_envs = not recipe.config.is_instance
         self._episode_keys = (SUCCESS, *recipe.config.monitor_keys)
         self._steps = 0
+        self._ended: list[int] = []
         try:
             with self._blaming(indices.start, "in its initializer"):
                 recipe.initialize()
@@ -83,13 +86,15 @@ class Block:
         self._write = _writer(self._observations, buffers.observation)
         self._write_final = _writer(self._observations, buffers.final_observation)
         self._action_rows = [array[rows] for array in buffers.action]
-        self._flag_rows = buffers.terminated[rows], buffers.truncated[rows]
+        flat_shape = False if self._observations.nested else self._observations.shapes[0]
+        self._flat = buffers.observation[0], flat_shape
         self._float_rows = [
-            array[rows]
-            for array in (buffers.reward, *buffers.observation)
-            if array.dtype.kind == "f"
+            [array[rows] for array in arrays if array.dtype.kind == "f"]
+            for arrays in (buffers.observation, buffers.observation + buffers.final_observation)
         ]
-        self._rewards = memoryview(buffers.reward)
+        """What to check for NaNs: after a step without endings, and after one with them."""
+        self._flags: Any = memoryview(buffers.terminated), memoryview(buffers.truncated)
+        self._rewards: Any = memoryview(buffers.reward)
         self._position = memoryview(buffers.position(self.indices))
 
     def reset(self, seeds: Mapping[int, int | None], options: dict[str, Any] | None) -> Columns:
@@ -107,60 +112,72 @@ class Block:
         self._running = [(i, i - self.indices.start, env.step) for i, env in self.envs.items()]
         return to_columns(infos)
 
-    def step(self, with_infos: bool) -> Outcome | None:
-        """Step each env, and reset it if its episode ends. None means nothing to report."""
+    def step(self, with_infos: bool, with_episodes: bool) -> Outcome | None:
+        """Step each env, and reset it if its episode ends. None means nothing to report.
+
+        A light env steps in a few microseconds, so every call saved here shows.
+        """
         if self._actions.nested:
             copies = [rows.copy() for rows in self._action_rows]
             actions: Any = list(map(self._actions.join, zip(*copies, strict=True)))
         else:
             actions = self._action_rows[0].copy()  # An env may keep its action.
-        for flags in self._flag_rows:
-            flags.fill(False)
-        position, rewards, write = self._position, self._rewards, self._write
+        position, rewards, (flat, flat_shape) = self._position, self._rewards, self._flat
+        terminations, truncations = self._flags
+        for index in self._ended:
+            terminations[index] = truncations[index] = False
         self._steps = position[1] = self._steps + 1
-        ended: list[int] = []
+        ended = self._ended = []
         episodes: list[tuple[Any, ...]] = []
-        infos, final_infos = [], []
-        index = self.indices.start
+        infos, final_infos, total = [], [], 0.0
         try:
             for index, row, step in self._running:
                 position[0] = index
                 observation, reward, terminated, truncated, info = step(actions[row])
-                rewards[index] = float(reward)  # type: ignore[call-overload]
+                rewards[index] = reward = float(reward)
+                total += reward
                 if terminated or truncated:
-                    self._buffers.terminated[index] = terminated
-                    self._buffers.truncated[index] = truncated
+                    terminations[index], truncations[index] = terminated, truncated
                     ended.append(index)
                     if with_infos and info:
                         final_infos.append((index, detached(info)))
-                    observation, info = self._next_episode(index, observation, info, episodes)
-                write(index, observation)
+                    kept = self._kept(info) if with_episodes and info else {}
+                    observation, info, result = self._next_episode(index, observation)
+                    if with_episodes and result:
+                        episodes.append((index, *result, kept))
+                if getattr(observation, "shape", None) == flat_shape:
+                    flat[index] = observation
+                else:
+                    self._write(index, observation)
                 if info and with_infos:
                     infos.append((index, info.copy()))
-            if not all(map(all_finite, self._float_rows)):
-                for index in self.indices:
-                    self._check_finite(index, self._buffers.observation)
-                    if not np.isfinite(rewards[index]):
-                        raise BadOutputError(f"the reward is {rewards[index]}.")
+            finite = math.isfinite(total)
+            for rows in self._float_rows[bool(ended)]:
+                finite = finite and all_finite(rows)
+            for index in () if finite else self.indices:
+                self._check_finite(index, self._buffers.final_observation)
+                self._check_finite(index, self._buffers.observation)
+                if not math.isfinite(rewards[index]):
+                    raise BadOutputError(f"the reward is {rewards[index]}.")
         except (Exception, SystemExit) as error:
             raise _failure(index, f"at step {self._steps}", error) from error
         if not (ended or infos):
             return None
         return ended, episodes, infos and to_columns(infos), final_infos and to_columns(final_infos)
 
-    def _next_episode(
-        self, index: int, final: Any, info: dict[str, Any], episodes: list[tuple[Any, ...]]
-    ) -> tuple[Any, dict[str, Any]]:
+    def _kept(self, info: dict[str, Any]) -> dict[str, Any]:
+        return {key: detached(info[key]) for key in self._episode_keys if key in info}
+
+    def _next_episode(self, index: int, final: Any) -> tuple[Any, Any, tuple[float, int] | None]:
+        """The first observation and info, with the score and length if a score is complete."""
         self._write_final(index, final)
-        self._check_finite(index, self._buffers.final_observation)
-        kept = {key: detached(info[key]) for key in self._episode_keys if key in (info or ())}
-        result = self.envs[index].reset()
+        observation, info = self.envs[index].reset()
         score = self._scores[index]
-        if score.completed_score is not None:
-            episodes.append((index, score.completed_score, self._steps - self._began[index], kept))
-            score.completed_score = None
-            self._began[index] = self._steps
-        return result
+        if score.completed_score is None:
+            return observation, info, None
+        result = score.completed_score, self._steps - self._began[index]
+        score.completed_score, self._began[index] = None, self._steps
+        return observation, info, result
 
     def _check_finite(self, index: int, arrays: Sequence[np.ndarray]) -> None:
         for leaf, array in enumerate(arrays):

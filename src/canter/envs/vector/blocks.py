@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from canter.arrays import Leaves
@@ -17,13 +18,14 @@ from canter.envs.monitor import Episode
 from canter.envs.vector import infos, worker
 from canter.envs.vector.block import Block, Outcome, Traits
 from canter.envs.vector.buffers import Buffers, anonymous_file
-from canter.envs.vector.channel import encode, encode_with_code
+from canter.envs.vector.channel import encode
 from canter.envs.vector.interface import Envs, Step, checked_actions
 from canter.envs.vector.remote import Remote
 from canter.errors import CanterError, ConfigError, EnvError
 from canter.seeds import Stream, env_seeds
 
-_STEP = {with_infos: encode(("step", (with_infos,))) for with_infos in (False, True)}
+_STEP = {wanted: encode(("step", wanted)) for wanted in itertools.product((False, True), repeat=2)}
+_copy = np.ndarray.copy
 
 
 class BlockEnvs(Envs):
@@ -53,7 +55,9 @@ class BlockEnvs(Envs):
             cleanup.callback(os.close, memory)
             if n_workers:
                 packed = worker.pack(recipe)
-                self._remotes.extend(Remote(block, memory, timeout) for block in blocks[local:])
+                self._remotes.extend(
+                    Remote(block, memory, timeout, beside_parent=local) for block in blocks[local:]
+                )
                 for remote in self._remotes:
                     remote.send(encode((packed, remote.indices)))
             if local:
@@ -101,74 +105,77 @@ class BlockEnvs(Envs):
             by_env = dict(itertools.compress(enumerate(seeds), chosen))
             columns = self._ask("reset", by_env, options or None)
         self._started = True
-        return self._observation(), infos.batch(columns, self.num_envs)
+        observation = self.observation_layout.join([*map(_copy, self._buffers.observation)])
+        return observation, infos.batch(columns, self.num_envs)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         layout, n_envs = self.action_layout, self.num_envs
         leaves = checked_actions(layout, layout.split(actions), n_envs)
-        ended, _, columns, final_columns = self._step(leaves, with_infos=True)
-        buffers = self._buffers
+        ended, _, columns, final_columns = self._step(leaves, (True, self.monitor is not None))
+        buffers, join = self._buffers, self.observation_layout.join
         info = infos.batch(columns, n_envs) if columns else {}
+        terminated, truncated = buffers.terminated.copy(), buffers.truncated.copy()
         if ended:
             info["final_obs"] = final = np.empty(n_envs, object)
             for env in ended:
-                leaves = [array[env].copy() for array in buffers.final_observation]
-                final[env] = self.observation_layout.join(leaves)
-            info["_final_obs"] = mask = infos.mask(ended, n_envs)
+                final[env] = join([array[env].copy() for array in buffers.final_observation])
+            info["_final_obs"] = mask = terminated | truncated
             info["final_info"] = infos.batch(final_columns, n_envs) if final_columns else {}
             info["_final_info"] = mask.copy()
-        flags = buffers.terminated.copy(), buffers.truncated.copy()
-        return self._observation(), buffers.reward.copy(), *flags, info
+        observation = join([*map(_copy, buffers.observation)])
+        return observation, buffers.reward.copy(), terminated, truncated, info
 
     def restart(self, seeds: Sequence[int]) -> Leaves:
         return self.observation_layout.split(self.reset(seed=seeds)[0])
 
     def advance(self, actions: Leaves) -> Step:
-        ended, episodes, _, _ = self._step(actions, with_infos=False)
+        ended, episodes, _, _ = self._step(actions, (False, True))
         buffers = self._buffers
-        successor = observation = tuple(map(np.ndarray.copy, buffers.observation))
+        successor = observation = (*map(_copy, buffers.observation),)
         if ended:
-            successor = tuple(map(np.ndarray.copy, observation))
-            for array, final in zip(successor, buffers.final_observation, strict=True):
-                array[ended] = final[ended]
-        flags = buffers.terminated.copy(), buffers.truncated.copy()
-        return Step(observation, successor, buffers.reward.copy(), *flags, episodes)
+            successor = (*map(_copy, observation),)
+            for leaf, final in enumerate(buffers.final_observation):
+                for env in ended:
+                    successor[leaf][env] = final[env]
+        terminated, truncated = buffers.terminated.copy(), buffers.truncated.copy()
+        return Step(observation, successor, buffers.reward.copy(), terminated, truncated, episodes)
 
-    def _step(
-        self, actions: Leaves, *, with_infos: bool
-    ) -> tuple[list[int], list[Episode], list[Any], list[Any]]:
+    def _step(self, actions: Leaves, wanted: tuple[bool, bool]) -> tuple[Any, Any, Any, Any]:
+        """The blocks' outcomes as one. `wanted` is the arguments of `Block.step`."""
         if not self._started:
             self._require_open()
             raise EnvError("call reset before step.")
-        for buffer, action in zip(self._buffers.action, actions, strict=True):
-            buffer[...] = action
+        for leaf, buffer in enumerate(self._buffers.action):
+            buffer[...] = actions[leaf]
+        outcomes: list[Outcome] = []
         try:
             for remote in self._remotes:
-                remote.send(_STEP[with_infos])
-            outcomes: list[Outcome | None] = [self._local.step(with_infos)] if self._local else []
-            for remote in self._remotes:
-                succeeded, outcome = remote.receive()
-                if not succeeded:
-                    raise outcome
+                remote.send(_STEP[wanted])
+            if self._local and (outcome := self._local.step(*wanted)):
                 outcomes.append(outcome)
+            for remote in self._remotes:
+                succeeded, reply = remote.receive()
+                if not succeeded:
+                    raise reply
+                if reply:
+                    outcomes.append(reply)
         except BaseException:
             self._abandon()
             raise
+        if not outcomes:
+            return (), (), (), ()
         ended, episodes, columns, final_columns = [], [], [], []
-        for outcome in outcomes:
-            if outcome:
-                ended += outcome[0]
-                episodes += map(Episode._make, outcome[1])
-                if outcome[2]:
-                    columns.append(outcome[2])
-                if outcome[3]:
-                    final_columns.append(outcome[3])
+        for block_ended, block_episodes, block_columns, block_final_columns in outcomes:
+            ended += block_ended
+            if block_episodes:
+                episodes += map(Episode._make, block_episodes)
+            if block_columns:
+                columns.append(block_columns)
+            if block_final_columns:
+                final_columns.append(block_final_columns)
         if episodes and self.monitor:
             self.monitor.record(episodes)
         return ended, episodes, columns, final_columns
-
-    def _observation(self) -> Any:
-        return self.observation_layout.join([array.copy() for array in self._buffers.observation])
 
     def rest(self, envs: Sequence[int]) -> None:
         self._ask("rest", envs)
@@ -200,7 +207,7 @@ class BlockEnvs(Envs):
     def _ask(self, method: str, *arguments: Any) -> list[Any]:
         """Run a method of every block at once."""
         self._require_open()
-        request = encode_with_code((method, arguments)) if self._remotes else b""
+        request = cloudpickle.dumps((method, arguments)) if self._remotes else b""
         with self._closing_on_error():
             for remote in self._remotes:
                 remote.send(request)

@@ -3,6 +3,7 @@
 Each block turns its own infos into columns, so that the work is shared and little is pickled.
 """
 
+import struct
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -10,13 +11,17 @@ import numpy as np
 
 from canter.arrays import detached
 
-Columns: TypeAlias = dict[Any, tuple[list[int], Any]]
-"""For each key, the envs that gave it and their values.
+Column: TypeAlias = tuple[Sequence[int], Any, Any]
+"""The envs that gave a key, a format, and their values.
 
-The values are a list of objects, the columns of nested dicts, or (dtype, shape, bytes) of numbers.
+With the format (dtype, shape) the values are bytes. With `dict` they are nested `Columns`, and
+with `list` a list of objects.
 """
+Columns: TypeAlias = dict[Any, Column]
 
 _NUMBERS = (float, int, np.number, np.bool_)
+_STRUCT_CODES = {float: "d", np.float64: "d", np.float32: "f", bool: "?"}
+"""For the commonest values, which `struct` packs several times faster than NumPy does."""
 
 
 def to_columns(infos: Sequence[tuple[int, dict[Any, Any]]]) -> Columns:
@@ -24,23 +29,28 @@ def to_columns(infos: Sequence[tuple[int, dict[Any, Any]]]) -> Columns:
     gathered: dict[Any, tuple[list[int], list[Any]]] = {}
     for env, info in infos:
         for key, value in info.items():
-            column = gathered.get(key) or gathered.setdefault(key, ([], []))
-            column[0].append(env)
-            column[1].append(value)
-    return {key: (envs, _pack(envs, values)) for key, (envs, values) in gathered.items()}
+            if key in gathered:
+                envs, values = gathered[key]
+                envs.append(env)
+                values.append(value)
+            else:
+                gathered[key] = [env], [value]
+    return {key: _pack(envs, values) for key, (envs, values) in gathered.items()}
 
 
-def _pack(envs: list[int], values: list[Any]) -> Any:
-    kinds = set(map(type, values))
+def _pack(envs: list[int], values: list[Any]) -> Column:
+    kinds = {*map(type, values)}
+    if len(kinds) == 1 and (code := _STRUCT_CODES.get(type(values[0]))):
+        return envs, (code, ()), struct.pack(code * len(values), *values)
     if all(issubclass(kind, _NUMBERS) for kind in kinds) or (
         kinds == {np.ndarray} and len({value.shape for value in values}) == 1
     ):
         array = np.array(values)
         if array.dtype.kind in "biufc":
-            return array.dtype.str, array.shape[1:], array.tobytes()
+            return envs, (array.dtype.str, array.shape[1:]), array.tobytes()
     if all(issubclass(kind, dict) for kind in kinds):
-        return to_columns(list(zip(envs, values, strict=True)))
-    return detached(values)
+        return envs, dict, to_columns(list(zip(envs, values, strict=True)))
+    return envs, list, detached(values)
 
 
 def batch(blocks: Sequence[Columns], n_envs: int) -> dict[Any, Any]:
@@ -48,56 +58,47 @@ def batch(blocks: Sequence[Columns], n_envs: int) -> dict[Any, Any]:
 
     The array's dtype holds every env's value: one env's 0 does not truncate another's 0.5.
     """
-    parts_by_key: dict[Any, list[tuple[list[int], Any]]] = {}
-    for columns in blocks:
-        for key, part in columns.items():
-            parts_by_key.setdefault(key, []).append(part)
-    infos: dict[Any, Any] = {}
-    for key, parts in parts_by_key.items():
-        envs = [env for part, _ in parts for env in part]
-        infos[key] = _merge(parts, envs, n_envs)
-        infos[f"_{key}"] = mask(envs, n_envs)
+    joined = dict(blocks[0])
+    for columns in blocks[1:]:
+        for key, column in columns.items():
+            joined[key] = _join(joined[key], column) if key in joined else column
+    infos, everyone = {}, np.frombuffer(b"\1" * n_envs, bool)
+    for key, (envs, form, values) in joined.items():
+        if len(envs) == n_envs:
+            mask = everyone.copy()
+        else:
+            mask = np.zeros(n_envs, bool)
+            mask.put(envs, True)
+        if form is dict:
+            array: Any = batch([values], n_envs)
+        elif form is list:
+            array = np.empty(n_envs, object)
+            for env, value in zip(envs, values, strict=True):
+                array[env] = value
+        elif len(envs) == n_envs:
+            array = np.ndarray((n_envs, *form[1]), form[0], bytearray(values))
+        else:
+            array = np.zeros((n_envs, *form[1]), form[0])
+            array[mask] = np.ndarray((len(envs), *form[1]), form[0], values)
+        infos[key], infos[f"_{key}"] = array, mask
     return infos
 
 
-def mask(envs: Sequence[int], n_envs: int) -> np.ndarray:
-    flags = bytearray(n_envs)
-    for env in envs:
-        flags[env] = 1
-    return np.frombuffer(flags, bool)
+def _join(first: Column, second: Column) -> Column:
+    """The column that one block would have made of both, whose envs are in rising order."""
+    envs = [*first[0], *second[0]]
+    if first[1] == second[1] and first[1] is not dict and first[1] is not list:
+        return envs, first[1], first[2] + second[2]
+    return _pack(envs, _unpack(*first) + _unpack(*second))
 
 
-def _merge(parts: list[tuple[list[int], Any]], envs: list[int], n_envs: int) -> Any:
-    packed = [values for _, values in parts]
-    kinds = set(map(type, packed))
-    if kinds == {dict}:
-        return batch(packed, n_envs)
-    if kinds == {tuple} and len({shape for _, shape, _ in packed}) == 1:
-        values = np.concatenate([_numbers(*part) for part in parts])
-        if len(envs) == n_envs:
-            return values
-        array = np.zeros((n_envs, *values.shape[1:]), values.dtype)
-        array[envs] = values
-        return array
-    array = np.empty(n_envs, object)
-    for part in parts:
-        for env, value in zip(part[0], _unpack(*part), strict=True):
-            array[env] = value
-    return array
-
-
-def _numbers(envs: list[int], packed: tuple[str, tuple[int, ...], bytes]) -> np.ndarray:
-    dtype, shape, data = packed
-    return np.ndarray((len(envs), *shape), dtype, data)
-
-
-def _unpack(envs: list[int], packed: Any) -> list[Any]:
-    if isinstance(packed, tuple):
-        return list(_numbers(envs, packed).copy())
-    if isinstance(packed, dict):
-        infos: dict[int, dict[Any, Any]] = {env: {} for env in envs}
-        for key, part in packed.items():
-            for env, value in zip(part[0], _unpack(*part), strict=True):
-                infos[env][key] = value
-        return list(infos.values())
-    return list(packed)
+def _unpack(envs: Sequence[int], form: Any, values: Any) -> list[Any]:
+    if form is list:
+        return list(values)
+    if form is not dict:
+        return list(np.ndarray((len(envs), *form[1]), form[0], values))
+    infos: dict[int, dict[Any, Any]] = {env: {} for env in envs}
+    for key, column in values.items():
+        for env, value in zip(column[0], _unpack(*column), strict=True):
+            infos[env][key] = value
+    return list(infos.values())

@@ -73,8 +73,9 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
 
 def checked_actions(layout: Layout, leaves: Sequence[Any], n_envs: int) -> Leaves:
     """The leaves of a user's batch of actions, in the dtypes of their space."""
-    actions = []
-    for index, given in enumerate(map(np.asarray, leaves)):
+    actions: list[np.ndarray] = []
+    for leaf in leaves:
+        index, given = len(actions), np.asarray(leaf)
         shape, dtype = (n_envs, *layout.shapes[index]), layout.dtypes[index]
         if given.shape != shape:
             label = layout.label(index, "actions")

@@ -16,7 +16,8 @@ from canter.envs.vector.block import same_instance_error
 from canter.envs.vector.blocks import BlockEnvs
 from canter.envs.vector.foreign import ForeignEnvs
 from canter.envs.vector.interface import Envs
-from canter.envs.vector.probe import probe, usable_cores
+from canter.envs.vector.cores import usable_cores
+from canter.envs.vector.probe import probe
 from canter.envs.vector.worker import TransferError
 from canter.errors import ConfigError
 from canter.settings import Count, Natural, Positive, Settings, checked

@@ -2,14 +2,13 @@
 
 import contextlib
 import math
-import os
 import statistics
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 from canter.envs.build import Recipe
 from canter.envs.vector.block import Block, Traits
+from canter.envs.vector.cores import usable_cores
 from canter.envs.wrappers import Env
 from canter.seeds import global_generators_preserved
 
@@ -57,12 +56,3 @@ def _time_steps(env: Env) -> float:
             times.append(time.perf_counter() - start)
     # The first steps run cold, and one pause of the process should not decide.
     return statistics.fmean(sorted(times)[: len(times) * 9 // 10 + 1]) if times else 0.0
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores or 1, int(quota) // int(period)))
-    return cores or 1

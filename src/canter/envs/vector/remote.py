@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from canter.envs.vector.buffers import anonymous_file
 from canter.envs.vector.channel import Channel, encode
+from canter.envs.vector.cores import keep_off_this_core
 from canter.envs.vector.worker import CLOSE_SECONDS
 from canter.errors import EnvError
 
@@ -32,19 +34,22 @@ class Remote:
     script, as `multiprocessing` does, fails in notebooks and without a main guard.
     """
 
-    def __init__(self, indices: range, memory: int, timeout: float | None) -> None:
-        self.indices, self._timeout = indices, timeout
+    def __init__(
+        self, indices: range, buffers: int, timeout: float | None, *, beside_parent: bool
+    ) -> None:
+        self.indices, self._timeout, self._beside_parent = indices, timeout, beside_parent
         self.position: np.ndarray | None = None
         their_reader, writer = os.pipe()
         reader, their_writer = os.pipe()
-        self._channel = Channel(reader, writer)
+        theirs = their_reader, their_writer, anonymous_file()
+        self._channel = Channel(reader, writer, theirs[2], parent=True)
         self._busy = True
-        arguments = [list(map(str, sys.path)), [their_reader, their_writer, os.getpid()], sys.argv]
+        arguments = [list(map(str, sys.path)), [*theirs, os.getpid()], sys.argv]
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, json.dumps(arguments)],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(their_reader, their_writer, memory),
+                pass_fds=(*theirs, buffers),
                 env=_ONE_THREAD | dict(os.environ),
                 start_new_session=True,  # Ctrl-C is for the parent, which then closes the workers.
             )
@@ -57,6 +62,8 @@ class Remote:
 
     def send(self, encoded: bytes) -> None:
         self._busy = True
+        if self._beside_parent and self._channel.peer_asleep:
+            keep_off_this_core(self.process.pid)
         try:
             self._channel.send(encoded)
         except BrokenPipeError:
@@ -76,8 +83,8 @@ class Remote:
     def _wait(self) -> None:
         """Block until there is a reply. Each env of the block gets the whole timeout."""
         place, since = self._place(), time.monotonic()
-        while not self._channel.wait(0.05):
-            if self.process.poll() is not None and not self._channel.wait(0):
+        while not self._channel.sleep(0.05):
+            if self.process.poll() is not None and not self._channel.sleep(0):
                 raise EOFError  # A child of the worker is keeping the pipe open.
             if place != self._place():
                 place, since = self._place(), time.monotonic()

@@ -22,6 +22,7 @@ from canter.errors import CanterError, ConfigError, EnvError
 
 CLOSE_SECONDS = 3.0
 """How long envs get to close before their process is killed."""
+_NOTHING = encode((True, None))
 
 
 class TransferError(ConfigError):
@@ -75,13 +76,13 @@ def _unpack(pickled_recipe: bytes, registry: dict[str, bytes]) -> Recipe:
     return recipe
 
 
-def main(reader: int, writer: int, parent: int) -> None:
+def main(reader: int, writer: int, memory: int, parent: int) -> None:
     threading.Thread(target=_outlive_no_parent, args=(parent,), daemon=True).start()
-    for descriptor in (reader, writer):
+    for descriptor in (reader, writer, memory):
         os.set_inheritable(descriptor, False)
-    channel = Channel(reader, writer)
+    channel = Channel(reader, writer, memory, parent=False)
     with contextlib.suppress(EOFError, BrokenPipeError):
-        packed, indices = channel.receive()
+        packed, indices = _next_request(channel)
         try:
             block = Block(_unpack(*packed), indices)
         except CanterError as error:
@@ -91,8 +92,14 @@ def main(reader: int, writer: int, parent: int) -> None:
             request = "traits", ()
             while request[0] != "close":
                 channel.send(_answer(block, *request))
-                channel.spin()
-                request = channel.receive()
+                request = _next_request(channel)
+
+
+def _next_request(channel: Channel) -> Any:
+    arrived = channel.spin()
+    while not arrived:
+        arrived = channel.sleep(None)
+    return channel.receive()
 
 
 def _answer(block: Block, method: str, arguments: tuple[Any, ...]) -> bytes:
@@ -101,7 +108,7 @@ def _answer(block: Block, method: str, arguments: tuple[Any, ...]) -> bytes:
     except (CanterError, AttributeError) as error:
         return encode((False, error))
     try:
-        return encode((True, result))
+        return _NOTHING if result is None else encode((True, result))
     except Exception as error:
         envs = f"envs {block.indices.start} to {block.indices.stop - 1}"
         message = f"{envs} gave a value that cannot leave their process ({error})."

@@ -1,0 +1,29 @@
+"""The processor cores that envs may run on."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+_current_core = ctypes.CDLL(None).sched_getcpu if sys.platform == "linux" else None
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, int(quota) // int(period)))
+    return cores
+
+
+def keep_off_this_core(pid: int) -> None:
+    """Let a process run anywhere that this one may, except where this one is now.
+
+    In a virtual machine, Linux often wakes a process on its waker's core, however idle the others
+    are, and leaves the two to take turns there for many steps.
+    """
+    if _current_core and (others := os.sched_getaffinity(0) - {_current_core()}):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(pid, others)
