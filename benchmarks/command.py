@@ -1,4 +1,4 @@
-"""A whole `ppo CartPole-v1` run from the command line, beside RL Zoo's, which has the same settings."""
+"""A whole `ppo CartPole-v1` run from the command line, beside RL Zoo's with the same settings."""
 
 import math
 import statistics

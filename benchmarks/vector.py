@@ -52,9 +52,8 @@ def compare(name: str, repeats: int, *, peers: bool) -> None:
     python = [speed for who, speed in medians.items() if who.startswith(("gymnasium", "sb3"))]
     for who, vector_env in contenders.items():
         label = f"canter ({vector_env.backend})" if who == "canter" else who
-        print(
-            f"{label:20}{medians[who]:9,.0f} steps/s{medians[who] / max(python or [math.nan]):7.2f}x"
-        )
+        ratio = medians[who] / max(python or [math.nan])
+        print(f"{label:20}{medians[who]:9,.0f} steps/s{ratio:7.2f}x", flush=True)
         vector_env.close()
 
 

@@ -102,7 +102,7 @@ class Sampled(gymnasium.Env):
 
 def assert_exactly_in(value, space):
     if isinstance(space, Dict):
-        assert list(value) == list(space.keys())
+        assert value.keys() == space.keys()
         for key in space:
             assert_exactly_in(value[key], space[key])
     elif isinstance(space, Tuple):

@@ -41,3 +41,10 @@ def test_the_running_return_restarts_with_each_episode():
     running = [1, 1.5, 1, 1.5, 1.75, 1.875, 1]
     assert normalizer.returns.variance[0] == pytest.approx(np.var(running), rel=1e-5)
     assert normalizer.reward(np.float32([-1.0])) == pytest.approx(-1 / np.std(running), rel=1e-5)
+
+
+def test_rewards_far_from_zero_are_still_told_apart():
+    normalizer = Normalizer.empty(Encoder(Layout(Box(0, 1)), False), 1, rewards=True)
+    reward = np.float32([[999], [1001]])
+    normalizer = normalizer.absorb((), reward, np.ones((2, 1), bool), 0.99)
+    assert normalizer.reward(reward)[:, 0] == pytest.approx([4.995, 5.005])

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from canter.policy import load_policy as load_policy
     from canter.rollouts import Decision as Decision
     from canter.rollouts import Sampler as Sampler
-    from canter.trajectories import Trajectory as Trajectory
     from canter.schedules import Linear as Linear
     from canter.training.agent import Agent as Agent
     from canter.training.loop import Report as Report
+    from canter.trajectories import Trajectory as Trajectory
 
 __version__ = "0.1.0"
 

@@ -87,15 +87,21 @@ class Normalizer(NamedTuple):
 
     def weights(self, encoder: Encoder) -> Weights:
         """The statistics as the encoder reads them."""
-        weights = {}
+        weights: Weights = {}
         for leaf, (mean, scale) in encoder.normalized.items():
             weights |= {mean: self.observations[leaf].mean, scale: self.observations[leaf].scale}
         return weights
 
     @property
     def reward_scale(self) -> Scalar:
-        return 1.0 if self.returns is None else self.returns.scale[0]
+        """One over the spread of the discounted return, which counts as at least a fifth of its
+        mean. Otherwise rewards such as 1,000 ± 1 would all be clipped to the same number.
+        """
+        if self.returns is None:
+            return 1.0
+        mean, variance = self.returns.mean[0], self.returns.variance[0]
+        return (clip(variance, (mean / 5) ** 2, np.inf) + 1e-8) ** -0.5
 
     def reward(self, reward: Array) -> Array:
-        """Rewards divided by the spread of the discounted return. Their sign is kept."""
+        """Rewards are scaled and never shifted, so their sign is kept."""
         return reward if self.returns is None else clip(reward * self.reward_scale, -CLIP, CLIP)

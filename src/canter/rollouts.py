@@ -91,7 +91,8 @@ class Sampler:
         try:
             while wanted := min(n_envs, count - len(found)):
                 self._restart()
-                done, taken = np.arange(n_envs) >= wanted, []
+                done = np.arange(n_envs) >= wanted
+                taken: list[tuple[Leaves, _Choice, Step]] = []
                 while not done.all():
                     if len(taken) == cap:
                         raise EnvError(

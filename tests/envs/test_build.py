@@ -78,7 +78,7 @@ def test_mistakes_are_named_with_the_nearest_right_thing(env, options, message):
 def test_a_missing_extra_is_named(env, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(MissingExtraError, match=rf"canter\[{extra}\]"):
-        make_vec(env)
+        make_vec(env, backend="serial")
 
 
 class OldGym:

@@ -72,7 +72,7 @@ class Algorithm(Settings, abc.ABC):
     def rollout_length(self) -> int:
         """The steps that each env takes between updates."""
 
-    def check(self, task: Task, env_name: str) -> None:  # noqa: B027
+    def check(self, task: Task, env_name: str) -> None:
         """Refuse a task that the algorithm cannot learn."""
 
     @abc.abstractmethod

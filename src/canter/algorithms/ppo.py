@@ -140,7 +140,10 @@ class PPO(Algorithm):
 
         entropy_loss = -mean(actor.entropy(weights, output))
         loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
-        kl, share_clipped = mean(ratio - 1 - log_ratio), mean(jnp.abs(ratio - 1) > clip_range)
+        kl, share_clipped = (
+            mean(ratio - 1 - log_ratio),
+            mean(jnp.float32(abs(ratio - 1) > clip_range)),
+        )
         return loss, jnp.stack([loss, policy_loss, value_loss, entropy_loss, kl, share_clipped])
 
     def update(
@@ -226,4 +229,4 @@ def _minibatches(data: Batch, n_batches: int, batch_size: int, key: Array) -> Ba
     if padded == size:
         return batches
     real = jnp.arange(padded).reshape(order.shape) < size
-    return batches._replace(counts=real if data.counts is None else real & batches.counts)
+    return batches._replace(counts=real if batches.counts is None else real & batches.counts)

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import gc
 import logging
 import sys
 from pathlib import Path
@@ -54,8 +55,11 @@ def train(
     ] = None,
 ) -> None:
     """Train an agent. Settings come from the env's preset, then --config, then --set."""
+    gc.disable()  # Importing JAX makes much that lasts and no garbage. This saves 0.3 s.
     from canter.cli.train import train
 
+    gc.freeze()
+    gc.enable()
     flags = {"steps": steps, "seed": seed, "n_envs": n_envs, "backend": backend}
     train(algorithm, env, flags, config, assignments or [], out)
 

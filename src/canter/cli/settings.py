@@ -28,7 +28,7 @@ def read_layers(config: Path | None, assignments: Sequence[str]) -> Iterator[Lay
 
 
 def env_config(layers: Sequence[Layer], env: str | None) -> EnvConfig:
-    """The `env` sections of the layers, one over the other. `env` replaces the id that they name."""
+    """The layers' `env` sections, one over the other. `env` replaces the id that they name."""
     sections: dict[str, Any] = {}
     for source, settings in layers:
         section = settings.get("env") or {}

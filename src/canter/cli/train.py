@@ -29,7 +29,7 @@ def train(
 ) -> None:
     algorithm, layers = find_algorithm(name), list(read_layers(config, assignments))
     given = {flag: value for flag, value in flags.items() if value is not None}
-    settings = _combine(algorithm, layers) | given
+    settings: dict[str, Any] = _combine(algorithm, layers) | given
     split_settings(algorithm, settings)
     described = env_config(layers, env)
     announce_imports(described)
@@ -65,7 +65,7 @@ def train(
 
 
 def _combine(algorithm: type[Algorithm], layers: Sequence[Layer]) -> dict[str, Any]:
-    """The layers, one over the other. Each is checked as it is added, so errors name their source."""
+    """The layers, one over the other. Each is checked when added, so errors name their source."""
     settings: dict[str, Any] = {}
     for source, layer in layers:
         named = layer.get("algorithm", algorithm.name())

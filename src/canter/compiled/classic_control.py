@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import gymnasium
 import jax
@@ -13,12 +14,16 @@ from canter.arrays import Array, Scalar
 from canter.compiled.protocol import CompiledEnv
 
 
+def _floats(values: Sequence[float]) -> np.ndarray:
+    return np.array(values, np.float32)
+
+
 def _symmetric(*high: float) -> Box:
-    return Box(-np.float32(high), np.float32(high))
+    return Box(-_floats(high), _floats(high))
 
 
 def _uniform(key: Array, low: list[float], high: list[float]) -> Array:
-    return jax.random.uniform(key, (len(low),), jnp.float32, np.float32(low), np.float32(high))
+    return jax.random.uniform(key, (len(low),), jnp.float32, _floats(low), _floats(high))
 
 
 def _wrap(angle: Array) -> Array:
@@ -89,9 +94,9 @@ class Acrobot(CompiledEnv):
             rate = self._rates(state + 0.2 * reach * rate, (action - 1).astype(state.dtype))
             return rate, rate
 
-        _, k = jax.lax.scan(runge_kutta, jnp.zeros_like(state), np.float32([0, 0.5, 0.5, 1]))
+        _, k = jax.lax.scan(runge_kutta, jnp.zeros_like(state), _floats([0, 0.5, 0.5, 1]))
         moved = state + 0.2 / 6 * (k[0] + 2 * k[1] + 2 * k[2] + k[3])
-        top_speed = np.float32([4 * math.pi, 9 * math.pi])
+        top_speed = _floats([4 * math.pi, 9 * math.pi])
         moved = jnp.concat([_wrap(moved[:2]), jnp.clip(moved[2:], -top_speed, top_speed)])
         swung_up = -jnp.cos(moved[0]) - jnp.cos(moved[0] + moved[1]) > 1
         return moved, jnp.where(swung_up, 0.0, -1.0), swung_up
@@ -118,7 +123,7 @@ class Acrobot(CompiledEnv):
 class _Valley(CompiledEnv):
     """The state is the car's position and velocity."""
 
-    observation_space = Box(np.float32([-1.2, -0.07]), np.float32([0.6, 0.07]))
+    observation_space = Box(_floats([-1.2, -0.07]), _floats([0.6, 0.07]))
 
     def reset(self, key: Array) -> Array:
         return _uniform(key, [-0.6, 0], [-0.4, 0])

@@ -132,7 +132,7 @@ def _averages(before: int, after: int) -> np.ndarray:
     """The matrix that takes the shortest repeating run of `before` pixels to its new pixels."""
     repeats = math.gcd(before, after)
     old, new = before // repeats, after // repeats
-    return np.float32(np.eye(old).repeat(new, axis=0).reshape(new, old, old).mean(axis=1))
+    return np.eye(old, dtype=np.float32).repeat(new, axis=0).reshape(new, old, old).mean(axis=1)
 
 
 class EpisodicLife(Wrapper):

@@ -13,7 +13,15 @@ from canter.envs import registry
 from canter.envs.atari import make_atari
 from canter.envs.config import EnvConfig
 from canter.envs.retro import make_retro
-from canter.envs.wrappers import OLD_API, Env, Score, TimeFeature, time_limit, transform_images
+from canter.envs.wrappers import (
+    OLD_API,
+    Env,
+    Score,
+    SeedEveryReset,
+    TimeFeature,
+    time_limit,
+    transform_images,
+)
 from canter.errors import ConfigError, unknown
 
 
@@ -30,11 +38,13 @@ class Recipe:
 
     def build(self) -> Env:
         config = self.config
-        if registry.family_of(config.id) is registry.ATARI:
+        family = registry.family_of(config.id)
+        if family is registry.ATARI:
             env = self._atari()
             config = config.replace(frame_stack=None, grayscale=False, resize=None)
         else:
-            env = Score(self._base())
+            env = self._base()
+            env = Score(SeedEveryReset(env) if family is registry.MOTORS else env)
         try:
             env = _apply_wrappers(env, config)
             return _shape_actions_and_reward(_shape_observations(env, config), config)
@@ -63,7 +73,7 @@ class Recipe:
         elif isinstance(source, str):
             source = registry.find_env(source)
         if isinstance(source, EnvSpec):
-            return registry.make_registered(source, kwargs, limit)  # type: ignore[no-any-return]
+            return registry.make_registered(source, kwargs, limit)
         if isinstance(source, type) or not hasattr(source, "step"):
             registry.check_arguments(source, kwargs, config.name)
             source = source(**kwargs)

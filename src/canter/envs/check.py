@@ -14,8 +14,8 @@ from gymnasium.utils.env_checker import check_env
 
 from canter.envs.build import Recipe
 from canter.envs.vector.block import Traits
-from canter.envs.vector.make import Placement, open_envs
 from canter.envs.vector.cores import usable_cores
+from canter.envs.vector.make import Placement, open_envs
 from canter.envs.vector.probe import probe
 from canter.envs.wrappers import layers
 from canter.errors import ConfigError, EnvError
@@ -64,8 +64,8 @@ def _gymnasium_findings(recipe: Recipe) -> Iterator[Finding]:
             if isinstance(layer, wrappers.NormalizeObservation | wrappers.NormalizeReward):
                 yield Finding(
                     True,
-                    f"{type(layer).__name__} keeps statistics that no policy file holds, so a saved "
-                    "policy would act on other numbers. Use the normalize setting in its place.",
+                    f"{type(layer).__name__} keeps statistics that no policy file holds. "
+                    "Use the normalize setting in its place.",
                 )
         try:
             check_env(env, skip_render_check=True, skip_close_check=True)
@@ -90,8 +90,9 @@ def _trial_findings(recipe: Recipe, traits: Traits) -> Iterator[Finding]:
         if one != other:
             yield Finding(
                 True,
-                f"the env is not deterministic: two runs with one seed and the same actions differ "
-                f"at step {step}. Call super().reset(seed=seed), and draw only from self.np_random.",
+                f"the env is not deterministic: two runs with one seed and the same actions "
+                f"differ at step {step}. Call super().reset(seed=seed), and draw only from "
+                "self.np_random.",
             )
             break
     if traits.time_limit is None:

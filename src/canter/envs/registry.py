@@ -58,14 +58,14 @@ def find_env(name: str) -> EnvSpec | Callable[..., Any]:
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
     if callable(factory := getattr(module, env_id, None)):
-        return factory  # type: ignore[no-any-return]
+        return factory
     own_names = [key for key in dir(module) if not key.startswith("_")] if module else []
     raise unknown("env", env_id, [*gymnasium.registry, *own_names])
 
 
 def make_registered(spec: EnvSpec, kwargs: Mapping[str, Any], limit: int | None) -> Any:
-    """`gymnasium.make` without its two checking wrappers: the stepping loop makes its own checks."""
-    creator = spec.entry_point
+    """`gymnasium.make` without its two checking wrappers: the stepping loop has its own."""
+    creator: Any = spec.entry_point
     if isinstance(creator, str):
         extra = _GYMNASIUM_EXTRAS.get(".".join(creator.split(".")[:3]))
         with needs_extra(spec.id, extra) if extra else contextlib.nullcontext():
@@ -90,7 +90,7 @@ def find_callable(target: str | Callable[..., Any]) -> Callable[..., Any]:
         raise unknown("name", name, dir(module), module_name) from None
     if not callable(found):
         raise ConfigError(f"{target!r} is not a class or a function.")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def check_arguments(target: Callable[..., Any], kwargs: Mapping[str, Any], owner: str) -> None:

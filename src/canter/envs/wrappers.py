@@ -63,6 +63,21 @@ class Score(Wrapper):
         return result
 
 
+class SeedEveryReset(Wrapper):
+    """For envs that take a reset without a seed as a call to seed themselves from entropy."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._seeds = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
+        if seed is None:
+            seed = int(self._seeds.integers(2**31))
+        else:
+            self._seeds = np.random.default_rng(seed)
+        return self.env.reset(seed=seed, options=options)
+
+
 class TimeFeature(Wrapper):
     """Adds 1 - t/T, never below 0, so that the time limit is part of the state.
 
@@ -96,7 +111,10 @@ def _with_time(space: spaces.Space[Any]) -> tuple[spaces.Space[Any], Callable[[A
         return spaces.Box(append(space.low, 0), append(space.high, 1), dtype=dtype.type), append
     time = spaces.Box(0, 1, (1,), np.float32)
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([*space.spaces, time]), lambda value, left: (*value, np.float32([left]))
+        return spaces.Tuple([*space.spaces, time]), lambda value, left: (
+            *value,
+            np.array([left], np.float32),
+        )
     if not isinstance(space, spaces.Dict):
         both, extend = _with_time(spaces.Dict({"observation": space}))
         return both, lambda value, left: extend({"observation": value}, left)
@@ -109,7 +127,7 @@ def _with_time(space: spaces.Space[Any]) -> tuple[spaces.Space[Any], Callable[[A
     if "time_left" in space.spaces:
         raise ConfigError("time_feature would replace the observation's own 'time_left'.")
     return spaces.Dict([*space.items(), ("time_left", time)]), (
-        lambda value, left: {**value, "time_left": np.float32([left])}
+        lambda value, left: {**value, "time_left": np.array([left], np.float32)}
     )
 
 

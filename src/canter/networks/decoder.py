@@ -17,7 +17,9 @@ class Decoder:
     A choice counts from 0, whatever the space's `start`.
     """
 
-    def __init__(self, layout: Layout, scaling: tuple[np.ndarray, np.ndarray] | None = None):
+    def __init__(
+        self, layout: Layout, scaling: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> None:
         self.layout = layout
         boxes = [leaf for leaf in layout.leaves if isinstance(leaf, Box)]
         low = np.concatenate([[], *(box.low.ravel() for box in boxes)])
@@ -25,7 +27,8 @@ class Decoder:
         bounded = has_bounds(low, high)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self.bounded = bool(bounded.all())
-        self.scale, self.offset = scaling or ((high - low) / 2, (high + low) / 2)
+        self.scale: np.ndarray = scaling[0] if scaling else (high - low) / 2
+        self.offset: np.ndarray = scaling[1] if scaling else (high + low) / 2
         self.n_continuous = len(low)
         self.choices: list[int] = []
         """How many choices each discrete element has."""

@@ -51,7 +51,7 @@ class MLP:
 
     def init(self, rng: np.random.Generator, output_gain: float | None = None) -> Weights:
         """Orthogonal with `output_gain` on the last layer, or else uniform in ±1/√inputs."""
-        weights = {}
+        weights: Weights = {}
         for layer, shape in zip(self._layers, itertools.pairwise(self.sizes), strict=True):
             if output_gain is None:
                 bound = shape[0] ** -0.5

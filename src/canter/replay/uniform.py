@@ -1,6 +1,5 @@
 """Uniform replay: a ring of raw transitions for each env."""
 
-import math
 import os
 from typing import NamedTuple
 
@@ -69,7 +68,7 @@ class Replay(NamedTuple):
         """Transitions drawn with replacement, by random uint32 `bits` of shape (2, batch)."""
         env = bits[0] % len(self.size)
         slot = bits[1] % jnp.maximum(self.size[env], 1).astype(jnp.uint32)
-        return jax.tree.map(  # type: ignore[no-any-return]
+        return jax.tree.map(
             lambda ring: ring.at[slot, env].get(mode="promise_in_bounds"), self.rows
         )
 
@@ -81,5 +80,5 @@ def _require_memory(needed: int, capacity: int) -> None:
     if needed > 0.8 * total:
         raise ConfigError(
             f"buffer_size {capacity:,} needs {needed / 1e9:,.1f} GB, and this machine has "
-            f"{total / 1e9:,.1f} GB. Lower it to {math.floor(capacity * total / needed / 2):,} or so."
+            f"{total / 1e9:,.1f} GB. Lower it to {capacity * total // needed // 2:,} or so."
         )

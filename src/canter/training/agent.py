@@ -72,8 +72,9 @@ class Agent:
         self.run_dir = None if run_dir is None else Path(run_dir)
         if self.run_dir:
             require_unused(self.run_dir)
-        named = dict(n_envs=n_envs, seed=seed, backend=backend, normalize=normalize, device=device)
-        settings |= {name: value for name, value in named.items() if value is not None}
+        optional = {"n_envs": n_envs, "seed": seed, "normalize": normalize}
+        settings |= {name: value for name, value in optional.items() if value is not None}
+        settings |= {"backend": backend, "device": device}
         prepare_jax()
         self._plan = make_plan(algorithm, env, settings)
         self.algorithm, self.preset = self._plan.algorithm, self._plan.preset

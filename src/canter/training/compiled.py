@@ -116,7 +116,7 @@ def _run(
     summary = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), summary)
     room = _max_cycles(task, algorithm)
     endings = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), endings)
-    return jax.lax.fori_loop(0, cycles, record, (state, states, summary, endings))  # type: ignore[no-any-return]
+    return jax.lax.fori_loop(0, cycles, record, (state, states, summary, endings))
 
 
 def _collect(
@@ -134,7 +134,7 @@ def _collect(
             noise_keys[distribution], size, jnp.float32, **bounds
         )
 
-    def advance(states: EnvStates, drawn: Any) -> tuple[EnvStates, tuple[Rollout, Endings]]:
+    def advance(states: EnvStates, drawn: Any) -> tuple[EnvStates, Any]:
         noise, fresh, step_keys, steps = drawn
         observation = _observe(env, task, states.state)
         features = actor.encoder(weights, observation)
@@ -153,7 +153,7 @@ def _collect(
 
         after = jax.tree.map(restarted, (fresh, 0, 0), (moved, score, length))
         rollout = Rollout(observation, action, extra, reward, terminated, truncated, moved)
-        return EnvStates(*after, states.key_data), (rollout, Endings(score, length))
+        return EnvStates._make((*after, states.key_data)), (rollout, Endings(score, length))
 
     drawn = (
         actor.noise(draw, shape),

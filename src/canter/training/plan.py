@@ -116,7 +116,8 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
         )
     split_settings(cls, settings)[1].placement  # noqa: B018  # Bad settings fail before any env is built.
 
-    config, defaults, preset = EnvConfig.of(env), {}, None
+    config, preset = EnvConfig.of(env), None
+    defaults: dict[str, Any] = {}
     if isinstance(config.id, VectorEnv):
         spaces, env_id = (config.id.single_observation_space, config.id.single_action_space), None
     else:

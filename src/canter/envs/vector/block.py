@@ -93,9 +93,9 @@ class Block:
             for arrays in (buffers.observation, buffers.observation + buffers.final_observation)
         ]
         """What to check for NaNs: after a step without endings, and after one with them."""
-        self._flags: Any = memoryview(buffers.terminated), memoryview(buffers.truncated)
-        self._rewards: Any = memoryview(buffers.reward)
-        self._position = memoryview(buffers.position(self.indices))
+        self._flags: Any = buffers.terminated.data, buffers.truncated.data
+        self._rewards: Any = buffers.reward.data
+        self._position = buffers.position(self.indices).data
 
     def reset(self, seeds: Mapping[int, int | None], options: dict[str, Any] | None) -> Columns:
         """Reset those of this block's envs that `seeds` names."""

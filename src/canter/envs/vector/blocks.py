@@ -23,6 +23,7 @@ from canter.envs.vector.interface import Envs, Step, checked_actions
 from canter.envs.vector.remote import Remote
 from canter.errors import CanterError, ConfigError, EnvError
 from canter.seeds import Stream, env_seeds
+from canter.spaces import Layout
 
 _STEP = {wanted: encode(("step", wanted)) for wanted in itertools.product((False, True), repeat=2)}
 _copy = np.ndarray.copy
@@ -75,7 +76,7 @@ class BlockEnvs(Envs):
         first = traits[0]
         for index, other in enumerate(traits):
             for mine, theirs in zip(first[:2], other[:2], strict=True):
-                if mine != theirs:
+                if mine is not theirs and Layout(mine) != Layout(theirs):
                     raise ConfigError(f"env {index} has the space {theirs}, but env 0 has {mine}.")
         self.metadata, self.render_mode = first.metadata, first.render_mode
         self.time_limit = first.time_limit
@@ -164,7 +165,8 @@ class BlockEnvs(Envs):
             raise
         if not outcomes:
             return (), (), (), ()
-        ended, episodes, columns, final_columns = [], [], [], []
+        episodes: list[Episode] = []
+        ended, columns, final_columns = [], [], []
         for block_ended, block_episodes, block_columns, block_final_columns in outcomes:
             ended += block_ended
             if block_episodes:

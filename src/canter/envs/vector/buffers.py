@@ -45,5 +45,5 @@ class Buffers:
         self.reward, self.terminated, self.truncated, self._positions = arrays
 
     def position(self, block: range) -> np.ndarray:
-        """Which env the block is running and its step count, to name when the block falls silent."""
+        """Which env the block is running, and at what step: to name if the block falls silent."""
         return self._positions[block.start, :2]

@@ -136,7 +136,7 @@ class ForeignEnvs(Envs):
                 )
 
     def scores_so_far(self) -> Sequence[float]:
-        return self._scores.tolist()  # type: ignore[no-any-return]
+        return self._scores.tolist()
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self._method("call")(name, *args, **kwargs)

@@ -14,9 +14,9 @@ from canter.envs.config import EnvConfig, merged
 from canter.envs.monitor import SUCCESS, Monitor
 from canter.envs.vector.block import same_instance_error
 from canter.envs.vector.blocks import BlockEnvs
+from canter.envs.vector.cores import usable_cores
 from canter.envs.vector.foreign import ForeignEnvs
 from canter.envs.vector.interface import Envs
-from canter.envs.vector.cores import usable_cores
 from canter.envs.vector.probe import probe
 from canter.envs.vector.worker import TransferError
 from canter.errors import ConfigError
@@ -89,7 +89,7 @@ def make_vec(
     envs = open_envs(Recipe(config), n_envs, placement, seed=seed)
     if isinstance(envs, ForeignEnvs) and envs.idles:
         raise ConfigError(
-            f"{config.name} resets on the step after an ending, and cannot be made to reset sooner. "
+            f"{config.name} resets a step after each ending, and cannot be made to reset sooner. "
             "Give it as it is to Agent, evaluate or Sampler."
         )
     if monitor_dir is not None:

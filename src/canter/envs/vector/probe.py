@@ -15,7 +15,7 @@ from canter.seeds import global_generators_preserved
 _TIMED_STEPS, _TIMED_SECONDS = 40, 0.1
 _WORKER_SECONDS = 6e-6
 """What each worker adds to a vector step: a message each way."""
-_SMALL_JOB_SECONDS = 0.7
+_SMALL_JOB_SECONDS = 1.5
 """Below this much stepping, a worker cannot win back the time that it takes to start."""
 
 
@@ -45,7 +45,7 @@ def probe(recipe: Recipe, *, timed: bool) -> Probe:
 
 
 def _time_steps(env: Env) -> float:
-    times = []
+    times: list[float] = []
     with contextlib.suppress(Exception, SystemExit):  # The real run will report it in full.
         env.reset(seed=0)
         while len(times) < _TIMED_STEPS and sum(times) < _TIMED_SECONDS:

@@ -41,7 +41,7 @@ def pack(recipe: Recipe) -> tuple[bytes, dict[str, bytes]]:
     registry = {}
     for env_id, spec in gymnasium.registry.items():
         with contextlib.suppress(Exception):  # Only an env that needs this spec will miss it.
-            creator = spec.entry_point
+            creator: Any = spec.entry_point
             if isinstance(creator, str) and creator.startswith("__main__:"):
                 creator = load_env_creator(creator)
             if callable(creator):
