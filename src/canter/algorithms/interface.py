@@ -155,9 +155,9 @@ def register_settings(cls: type[Settings]) -> None:
         return frozenset(f.name for f in dataclasses.fields(cls) if f.metadata.get("static"))
 
     def flatten(settings: Any) -> tuple[list[Any], Any]:
-        fixed, traced = [], {}
+        fixed, traced, static = [], {}, static_names()
         for name, value in vars(settings).items():
-            if name in static_names() or isinstance(value, bool | str):
+            if name in static or type(value) in (bool, str):
                 fixed.append((name, value))
             else:
                 traced[name] = value

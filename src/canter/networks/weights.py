@@ -24,8 +24,9 @@ def concatenate(vectors: Sequence[Array]) -> Array:
         return np.concatenate(vectors, dtype=np.float32)
     import jax
 
-    # XLA fuses small sums into a concatenation, which then takes 40 ns for every element.
-    result, start = jax.numpy.zeros(sum(map(len, vectors)), np.float32), 0
+    # XLA fuses small sums into a concatenation, which then takes 40 ns for every element. And it
+    # turns the first write into a slow pad if the array starts out as a constant.
+    result, start = jax.lax.iota(np.float32, sum(map(len, vectors))), 0
     for vector in vectors:
         result = jax.lax.dynamic_update_slice(result, vector.astype(np.float32), (start,))
         start += len(vector)
