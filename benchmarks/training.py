@@ -106,9 +106,9 @@ def python_backend(case: Case) -> str:
     if case.n_envs == 1:
         return "serial"
     from canter.envs.build import Recipe
-    from canter.envs.vector.probe import probe
+    from canter.envs.vector.probe import timed_probe
 
-    processes = probe(Recipe(canter.EnvConfig(case.env)), timed=True).best_processes(case.n_envs)
+    processes = timed_probe(Recipe(canter.EnvConfig(case.env))).best_processes(case.n_envs)
     return "process" if processes > 1 else "serial"
 
 

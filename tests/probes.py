@@ -218,3 +218,18 @@ class Configured(Constant):
 
 def initialize():
     os.environ["PROBE_INITIALIZED"] = str(os.getpid())
+
+
+class Slow(Constant):
+    """Worth a worker. It pays a class attribute, plus noise from the source that is named."""
+
+    pay = 1.0
+
+    def __init__(self, noise=None):
+        super().__init__()
+        self.noise = {"global": np.random.random, "clock": time.time, None: float}[noise]
+
+    def step(self, action):
+        time.sleep(0.001)
+        observation, _, *rest = super().step(action)
+        return observation, self.pay + self.noise(), *rest

@@ -131,7 +131,7 @@ def run_episodes(
                 finished = {e.env: e for e in step.episodes if e.env in wanted} | finished
                 if len(finished) == len(wanted):
                     break
-                envs.rest(list(finished))
+                envs.rest([*finished, *range(len(wanted), n_envs)])
         capped += len(wanted) - len(finished)
         scores = envs.scores_so_far()
         results += [finished.get(env) or Episode(env, scores[env], cap, {}) for env in wanted]

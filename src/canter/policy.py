@@ -75,7 +75,7 @@ class Policy:
                 f"the policy observes {own_observations}, but {env_name} gives {observations}. "
                 "Use the env, wrappers and frame stack that it was trained with."
             )
-        if not own_actions.fits(actions):
+        if not (own_actions.fits(actions) and own_actions.leaves == actions.leaves):
             raise ConfigError(f"the policy acts in {own_actions}, but {env_name} takes {actions}.")
 
     def save(self, path: str | os.PathLike[str]) -> None:

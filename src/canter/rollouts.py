@@ -66,13 +66,13 @@ class Sampler:
         self.envs = open_envs(Recipe(self._config), n_envs, placement)
         self._rng = generator(self._seed, Stream.EXPLORATION)
         self.envs.action_space.seed(int(self._rng.integers(2**31)))
-        self._restarts = itertools.count()
+        self._restarts, self._resets = itertools.count(), 0
         self._observation: Leaves | None = None
 
     def segment(self, length: int) -> Trajectory:
         """The next `length` steps of every env, as (time, env). Episodes roll on between calls."""
         act = self._acting()
-        if self._observation is None:
+        if self._observation is None or self._resets != self.envs.resets:
             self._restart()
         return self._assemble([self._step(act) for _ in range(checked("length", length, Count))])
 
@@ -114,7 +114,7 @@ class Sampler:
         seeds = env_seeds(
             self._seed, Stream.TRAINING_ENVS, self.envs.num_envs, next(self._restarts)
         )
-        self._observation = self.envs.restart(seeds)
+        self._observation, self._resets = self.envs.restart(seeds), self.envs.resets
 
     def _step(self, act: Callable[[Leaves], _Choice]) -> tuple[Leaves, _Choice, Step]:
         observation = self._observation

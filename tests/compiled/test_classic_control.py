@@ -55,3 +55,11 @@ def test_an_id_that_was_registered_again_has_no_twin(change, monkeypatch):
     spec = dataclasses.replace(gymnasium.spec("Pendulum-v1"), **change)
     monkeypatch.setitem(gymnasium.registry, "Pendulum-v1", spec)
     assert twin_of("Pendulum-v1") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("LINK_MASS_2", 2.0), ("_terminal", lambda env: False)]
+)
+def test_a_patched_class_has_no_twin(name, value, monkeypatch):
+    monkeypatch.setattr(f"gymnasium.envs.classic_control.acrobot.AcrobotEnv.{name}", value)
+    assert twin_of("Acrobot-v1") is None

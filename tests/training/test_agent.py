@@ -10,17 +10,16 @@ from canter import PPO, Agent, ConfigError, EnvConfig, Linear
 from canter.files import read_yaml
 from canter.training.plan import make_plan
 from tests.algorithms.test_suite import SMALL
-from tests.probes import ROOT, Target
+from tests.envs.vector.test_foreign import Plain
+from tests.probes import ROOT, Configured, Counter, Target
 
 
 def test_auto_takes_the_compiled_copy_and_says_so_and_evaluates_on_gymnasium(caplog, monkeypatch):
     from gymnasium.envs.classic_control import PendulumEnv
 
     reports = []
-    monkeypatch.setattr(
-        PendulumEnv, "step", lambda self, u: (self._get_obs(), 7.0, False, False, {})
-    )
     with Agent(SMALL["ppo"], "Pendulum-v1", n_envs=2, eval_freq=10**6) as agent:
+        monkeypatch.setattr(PendulumEnv, "step", lambda env, _: (env._get_obs(), 7, 0, 0, {}))
         agent.learn(448, reports.append)
     assert agent.backend == "compiled"
     assert "compiled copy of Pendulum-v1" in caplog.text
@@ -155,6 +154,7 @@ def test_a_ready_made_env_is_never_evaluated_on(tmp_path, caplog):
         ({"n_envs": 0}, "n_envs cannot be 0"),
         ({"n_steps": 10**9}, "above the limit"),
         ({"normalize": {"obs": True}}, "unknown setting 'obs'"),
+        ({"normalize": {"rewards": False}}, "needs both"),
         ({"frame_stack": 4}, "a setting of the env"),
         ({"eval_env": "Pendulum-v1"}, "the policy observes"),
     ],
@@ -163,3 +163,28 @@ def test_bad_arguments_leave_no_folder(arguments, message, tmp_path):
     with pytest.raises(ConfigError, match=message):
         Agent(**{"algorithm": "ppo", "env": Target, "run_dir": tmp_path / "run"} | arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_arrays_and_secrets_in_kwargs_reach_the_env_and_stay_out_of_the_policy_file(tmp_path):
+    physics = {"map": np.eye(2), "token": "hunter2", "mass": 3}
+    with Agent(SMALL["ppo"], EnvConfig(Configured, kwargs={"physics": physics})) as agent:
+        agent.policy.save(tmp_path / "p.safetensors")
+    assert b"hunter2" not in (tmp_path / "p.safetensors").read_bytes()
+    assert agent.policy.origin["env"]["kwargs"]["physics"]["mass"] == 3
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Counter,
+        lambda: canter.make_vec(Counter, 3, backend="serial"),
+        lambda: gymnasium.vector.SyncVectorEnv([lambda: Plain(3)] * 3),
+    ],
+)
+def test_evaluating_on_the_training_env_between_calls_corrupts_no_transition(make):
+    env = make()
+    with Agent(canter.SAC(buffer_size=24, net_arch=[4]), env, seed=0) as agent:
+        for _ in range(6):
+            canter.evaluate(agent.learn(2 * agent.n_envs).policy, env, 2)
+        rows = agent.learn(24 - 4 * agent.n_envs)._loop.collector.state.learned.replay.rows
+    assert np.asarray(rows.successor[0] - rows.observation[0]) == pytest.approx(1)

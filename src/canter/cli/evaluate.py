@@ -9,7 +9,7 @@ from pathlib import Path
 
 from canter import evaluation
 from canter.cli.settings import announce_imports, env_config, read_layers, require_env_only
-from canter.envs.config import EnvConfig
+from canter.envs.config import EnvConfig, without_text
 from canter.errors import ConfigError
 from canter.policy import Policy, load_policy
 from canter.runs import BEST, CONFIG, POLICY, read_config
@@ -28,7 +28,7 @@ def find_policy(
     folder = path.parent.parent if path.parent.name == "checkpoint" else path.parent
     if (folder / CONFIG).is_file():
         run = read_config(folder / CONFIG)
-        if source.is_dir() or run.get("env") == trained_on["env"]:
+        if source.is_dir() or _same_env(run.get("env"), trained_on["env"]):
             described = env_config([(str(folder / CONFIG), run), *given], env)
             announce_imports(described)
             return policy, described
@@ -41,6 +41,10 @@ def find_policy(
         )
     announce_imports(described)
     return policy, described
+
+
+def _same_env(in_config: object, in_policy: object) -> bool:
+    return isinstance(in_config, dict) and without_text(in_config) == in_policy
 
 
 def evaluate(

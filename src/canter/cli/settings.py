@@ -17,6 +17,7 @@ Layer = tuple[str, dict[str, Any]]
 def read_layers(config: Path | None, assignments: Sequence[str]) -> Iterator[Layer]:
     if config is not None:
         yield str(config), read_config(config)
+    assigned: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not (equals and key.strip() and text.strip()):
@@ -24,7 +25,9 @@ def read_layers(config: Path | None, assignments: Sequence[str]) -> Iterator[Lay
         value = parse_yaml(text, f"--set {assignment}")
         for name in reversed(key.strip().split(".")):
             value = {name: value}
-        yield "--set", value
+        assigned = merged(assigned, value)
+    if assigned:
+        yield "--set", assigned
 
 
 def env_config(layers: Sequence[Layer], env: str | None) -> EnvConfig:

@@ -3,11 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.spaces import Box, Discrete
 
 from canter.arrays import Array, Scalar
@@ -172,8 +174,20 @@ BUILT_IN: dict[str, tuple[str, CompiledEnv]] = {
 }
 
 
+_ACROBOT_CONSTANTS = {
+    **dict.fromkeys(["LINK_LENGTH_1", "LINK_MASS_1", "LINK_MASS_2", "LINK_MOI"], 1.0),
+    **dict.fromkeys(["LINK_COM_POS_1", "LINK_COM_POS_2"], 0.5),
+    "MAX_VEL_1": 4 * math.pi,
+    "MAX_VEL_2": 9 * math.pi,
+    "AVAIL_TORQUE": [-1, 0, 1],
+    "dt": 0.2,
+    "torque_noise_max": 0,
+    "book_or_nips": "book",
+}
+
+
 def twin_of(env_id: str) -> CompiledEnv | None:
-    """The built-in env for an id, while that id is registered just as Gymnasium ships it."""
+    """The built-in env for an id, while that id and its class are as Gymnasium ships them."""
     if env_id not in BUILT_IN or env_id not in gymnasium.registry:
         return None
     (entry_point, twin), spec = BUILT_IN[env_id], gymnasium.registry[env_id]
@@ -182,4 +196,12 @@ def twin_of(env_id: str) -> CompiledEnv | None:
         and spec.max_episode_steps == twin.max_episode_steps
         and not (spec.kwargs or spec.additional_wrappers)
     )
-    return twin if unchanged else None
+    return twin if unchanged and not _patched(load_env_creator(str(spec.entry_point))) else None
+
+
+def _patched(cls: Any) -> bool:
+    """Whether the program has replaced a method of the class, or one of Acrobot's constants."""
+    methods = [member for member in vars(cls).values() if callable(member)]
+    files = {getattr(getattr(method, "__code__", None), "co_filename", None) for method in methods}
+    constants = [getattr(cls, name, value) == value for name, value in _ACROBOT_CONSTANTS.items()]
+    return len(files) > 1 or not all(constants)

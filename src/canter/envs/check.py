@@ -44,7 +44,7 @@ class Speed(NamedTuple):
 
 
 def check(recipe: Recipe) -> tuple[Traits, list[Finding]]:
-    traits = probe(recipe, timed=False).traits
+    traits = probe(recipe).traits
     findings = list(_gymnasium_findings(recipe))
     try:
         findings += _trial_findings(recipe, traits)

@@ -109,8 +109,8 @@ class EnvConfig(Settings):
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         if unwritable := _find_unwritable(data):
             raise ConfigError(
-                f"the env was given {unwritable}, which a file cannot hold. "
-                "Name the env again, or use it from Python."
+                f"the env was given {unwritable}, which this file does not hold. "
+                "Give that again with --env, --config or --set, or use the env from Python."
             )
         if "id" not in data:
             raise ConfigError("the env settings have no 'id'.")
@@ -145,6 +145,12 @@ class EnvConfig(Settings):
         env = getattr(env, "func", env)
         registered = getattr(getattr(env, "spec", None), "id", None)
         return str(registered or getattr(env, "__name__", type(env).__name__))
+
+    @property
+    def changes(self) -> set[str]:
+        """The names of the settings that are not at their defaults."""
+        plain = EnvConfig(self.id)
+        return {name for name in self.names()[1:] if getattr(self, name) != getattr(plain, name)}
 
     @property
     def is_instance(self) -> bool:
@@ -187,6 +193,21 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
+def without_text(data: Mapping[str, Any]) -> dict[str, Any]:
+    """`to_dict` data for a file that gets passed on. Text in kwargs may be a key or a path."""
+
+    def withhold(value: Any) -> Any:
+        if isinstance(value, Mapping) and _UNWRITABLE not in value:
+            return {str(key): withhold(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(withhold, value))
+        return {_UNWRITABLE: "text"} if isinstance(value, str) else value
+
+    wrappers = [x if isinstance(x, str) else withhold(x) for x in data.get("wrappers") or []]
+    kwargs = {name: withhold(data.get(name)) for name in ("kwargs", "eval_kwargs")}
+    return {**data, **kwargs, "wrappers": wrappers}
+
+
 def _reference(target: Any) -> Any:
     """`module:name` where another program can import `target` by it, or else `target`."""
     module, name = getattr(target, "__module__", "__main__"), getattr(target, "__qualname__", "")
@@ -212,7 +233,8 @@ def _plain(value: Any) -> Any:
 def _find_unwritable(value: Any) -> str | None:
     if isinstance(value, Mapping):
         if _UNWRITABLE in value:
-            return f"a Python object ({value[_UNWRITABLE]})"
+            what = value[_UNWRITABLE]
+            return "text in its kwargs" if what == "text" else f"a Python object ({what})"
         value = list(value.values())
     if isinstance(value, list):
         return next(filter(None, map(_find_unwritable, value)), None)

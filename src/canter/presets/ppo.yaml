@@ -5,7 +5,7 @@ vectors:
   normalize: true
   n_steps: 256
   batch_size: 128
-  n_epochs: 10
+  learning_rate: {start: 1e-3}
 
 images:
   steps: 1_000_000

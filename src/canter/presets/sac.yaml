@@ -1,7 +1,7 @@
 # `vectors` and `images` serve every env that has no entry of its own.
 vectors:
   steps: 100_000
-  normalize: {observations: true}
+  normalize: {observations: true, rewards: false}
   learning_starts: 1000
 
 images:

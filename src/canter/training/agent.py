@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 from canter.algorithms.interface import Algorithm
 from canter.compiled.classic_control import twin_of
 from canter.envs.build import Recipe
-from canter.envs.config import EnvConfig
+from canter.envs.config import EnvConfig, without_text
 from canter.envs.vector.interface import Envs
 from canter.envs.vector.make import open_envs, release
 from canter.errors import ConfigError
@@ -152,7 +152,7 @@ class Agent:
         """The policy as it is now. Further training does not change it."""
         collector = self._loop.collector
         weights = unpack(collector.actor.policy_shapes, collector.summary.policy())
-        env = self._plan.env.to_dict()
+        env = without_text(self._plan.env.to_dict())
         origin = {"algorithm": self.algorithm.name(), "env": env, "steps": self.steps}
         return Policy(collector.actor, weights, origin)
 

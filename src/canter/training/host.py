@@ -37,12 +37,20 @@ class HostCollector(Collector):
         self._acting_vector = self.summary.policy().copy()
         self._acting_weights = unpack(self.actor.policy_shapes, self._acting_vector)
         self._noise = self._noise_stream(seed)
-        self._observation = envs.restart(env_seeds(seed, Stream.TRAINING_ENVS, task.n_envs))
         self._taken: list[tuple[Leaves, Array, Any, Step]] = []
         """The steps of the rollout in progress, which an interruption leaves in place."""
+        self._seed = seed
+        self._restart()
+
+    def _restart(self) -> None:
+        seeds = env_seeds(self._seed, Stream.TRAINING_ENVS, self.task.n_envs, self.cycles)
+        self._observation, self._resets = self._envs.restart(seeds), self._envs.resets
+        self._taken.clear()
 
     def run(self, cycles: int, horizon: int) -> list[Episode]:
         episodes: list[Episode] = []
+        if self._resets != self._envs.resets:  # The user's own envs have been used elsewhere.
+            self._restart()
         traced_horizon = self.put(float(horizon))
         for _ in range(cycles):
             rollout = self._collect(episodes)

@@ -35,7 +35,10 @@ def _parse_normalize(name: str, value: Any) -> Normalize:
     if isinstance(value, Normalize):
         return value
     if isinstance(value, Mapping):
-        return Normalize(**{str(key): item for key, item in value.items()})
+        parsed = Normalize(**{str(key): item for key, item in value.items()})
+        if len(value) < 2:  # The other could be meant as false, or as the preset has it.
+            raise ConfigError(f"{name} needs both 'observations' and 'rewards', not {value!r}.")
+        return parsed
     both = checked(name, value, bool)
     return Normalize(both, both)
 
@@ -121,7 +124,7 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
     if isinstance(config.id, VectorEnv):
         spaces, env_id = (config.id.single_observation_space, config.id.single_action_space), None
     else:
-        traits = probe(Recipe(config), timed=False).traits
+        traits = probe(Recipe(config)).traits
         spaces, env_id = traits[:2], traits.registered_id
     observations, actions = map(Layout, spaces)
     if isinstance(algorithm, str):
@@ -148,7 +151,7 @@ def compiled_form(config: EnvConfig, run: RunSettings) -> CompiledEnv | None:
             raise ConfigError("timeout and n_processes need backend='process', not 'compiled'.")
         return None
     source, found = config.id, None
-    plain = config == EnvConfig(source, kwargs=config.kwargs, eval_kwargs=config.eval_kwargs)
+    plain = config.changes <= {"kwargs", "eval_kwargs", "monitor_keys"}
     if plain and isinstance(source, str):
         found = None if config.kwargs else twin_of(source)
         source = registry.find_env(source) if ":" in source else None

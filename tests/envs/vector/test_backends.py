@@ -225,3 +225,19 @@ def test_the_monitor_records_raw_reward_and_chosen_keys(placement, tmp_path):
         ("3.0", "3", "3", '\'=SUM(1, "2")\n'),
         ("2.0", "2", "2", ""),
     ]
+
+
+@pytest.mark.parametrize("value", [np.array([0.5]), np.array([300]), [0.5]])
+def test_an_observation_is_never_truncated_to_fit_an_integer_space(value):
+    class Mislabelled(Constant):
+        observation_space = gymnasium.spaces.Box(0, 9, (1,), np.uint8)
+
+        def step(self, action):
+            return value, 0, False, False, {}
+
+    with (
+        make_vec(Mislabelled) as envs,
+        pytest.raises(EnvError, match="does not fit its space's uint8"),
+    ):
+        assert envs.reset()[0] == 1
+        envs.step([[0]])

@@ -12,12 +12,12 @@ from canter.envs.vector import probe
         (2, 16, 8, None, 2),
         (2, 16, 8, 5000, 1),
         (64, 16, 1000, None, 16),
-        (64, 16, 6, None, 4),
+        (64, 16, 5, None, 4),
     ],
 )
 def test_workers_are_used_only_where_they_pay(
     monkeypatch, cores, n_envs, microseconds, total_steps, expected
 ):
     monkeypatch.setattr(probe, "usable_cores", lambda: cores)
-    seen = probe.Probe(None, microseconds / 1e6, None)
+    seen = probe.Probe(None, None, microseconds / 1e6, None)
     assert seen.best_processes(n_envs, total_steps) == expected

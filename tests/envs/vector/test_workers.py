@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from canter import ConfigError, EnvError, make_vec
+from tests import probes
 from tests.probes import ROOT, Configured, Constant, Faulty, run_python
 
 BOUND = 20
@@ -118,7 +119,8 @@ def test_300_opens_and_closes_leave_nothing():
 def test_kill_9_of_the_parent_leaves_nothing(fault):
     script = f"""
         import canter, numpy, time
-        from tests.probes import Faulty
+        from tests import probes
+from tests.probes import Faulty
         envs = canter.make_vec(lambda: Faulty({fault!r}), 3, backend="process", n_processes=3)
         envs.reset(), envs.step(numpy.zeros((3, 1))), envs.step(numpy.zeros((3, 1)))
         print("ready", flush=True)
@@ -217,3 +219,23 @@ def test_infos_larger_than_a_pipe_arrive_whole():
         envs.reset()
         for _ in range(2):
             assert (envs.step(np.zeros((2, 1)))[4]["scan"] == np.arange(300_000)).all()
+
+
+@pytest.mark.parametrize(
+    ("pay", "noise", "backend"),
+    [
+        (1.0, None, "process"),
+        (1.0, "global", "process"),
+        (1.0, "clock", "process"),
+        (5.0, None, "serial"),
+    ],
+)
+def test_auto_uses_no_worker_in_which_the_env_would_differ(
+    pay, noise, backend, monkeypatch, caplog
+):
+    for module in ("make", "probe"):
+        monkeypatch.setattr(f"canter.envs.vector.{module}.usable_cores", lambda: 2)
+    monkeypatch.setattr(probes.Slow, "pay", pay)
+    with make_vec(probes.Slow, 4, env_kwargs={"noise": noise}) as envs:
+        assert (envs.backend, envs.get_attr("pay")) == (backend, (pay,) * 4)
+    assert ("behaves differently in a fresh process" in caplog.text) == (backend == "serial")

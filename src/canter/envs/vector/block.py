@@ -86,8 +86,10 @@ class Block:
         self._write = _writer(self._observations, buffers.observation)
         self._write_final = _writer(self._observations, buffers.final_observation)
         self._action_rows = [array[rows] for array in buffers.action]
-        flat_shape = False if self._observations.nested else self._observations.shapes[0]
+        layout = self._observations
+        flat_shape = not layout.nested and layout.dtypes[0].kind == "f" and layout.shapes[0]
         self._flat = buffers.observation[0], flat_shape
+        """The commonest observation, one array of floats, is written without a call."""
         self._float_rows = [
             [array[rows] for array in arrays if array.dtype.kind == "f"]
             for arrays in (buffers.observation, buffers.observation + buffers.final_observation)
@@ -109,7 +111,7 @@ class Block:
                 infos.append((index, detached(info)))
                 self._scores[index].completed_score = None
                 self._began[index] = self._steps
-        self._running = [(i, i - self.indices.start, env.step) for i, env in self.envs.items()]
+        self.rest(())
         return to_columns(infos)
 
     def step(self, with_infos: bool, with_episodes: bool) -> Outcome | None:
@@ -186,7 +188,8 @@ class Block:
                 raise BadOutputError(f"the {label} holds NaN or infinity: {array[index]}")
 
     def rest(self, indices: Sequence[int]) -> None:
-        self._running = [entry for entry in self._running if entry[0] not in indices]
+        running = sorted(self.envs.keys() - indices)
+        self._running = [(i, i - self.indices.start, self.envs[i].step) for i in running]
 
     def scores_so_far(self) -> list[float]:
         return [score.score_so_far for score in self._scores.values()]
@@ -242,7 +245,7 @@ def same_instance_error(name: str) -> ConfigError:
 
 
 def _writer(layout: Layout, arrays: Sequence[np.ndarray]) -> Callable[[int, Any], None]:
-    """A function that copies one env's observation into its row, and never broadcasts it."""
+    """A function that copies one env's observation into its row, never broadcast or truncated."""
 
     def leaf_writer(leaf: int) -> Callable[[int, Any], None]:
         array, shape = arrays[leaf], layout.shapes[leaf]
@@ -254,6 +257,10 @@ def _writer(layout: Layout, arrays: Sequence[np.ndarray]) -> Callable[[int, Any]
                     label = layout.label(leaf, "observation")
                     raise BadOutputError(f"the {label} has shape {found}; its space says {shape}.")
             array[index] = value
+            converted = type(value) is not int and getattr(value, "dtype", None) != array.dtype
+            if converted and array.dtype.kind != "f" and (array[index] != value).any():
+                label = layout.label(leaf, "observation")
+                raise BadOutputError(f"the {label} does not fit its space's {array.dtype}: {value}")
 
         return write_leaf
 

@@ -7,7 +7,7 @@ import signal
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -20,6 +20,7 @@ from canter.envs.vector.block import Block, Outcome, Traits
 from canter.envs.vector.buffers import Buffers, anonymous_file
 from canter.envs.vector.channel import encode
 from canter.envs.vector.interface import Envs, Step, checked_actions
+from canter.envs.vector.probe import Trace
 from canter.envs.vector.remote import Remote
 from canter.errors import CanterError, ConfigError, EnvError
 from canter.seeds import Stream, env_seeds
@@ -29,19 +30,21 @@ _STEP = {wanted: encode(("step", wanted)) for wanted in itertools.product((False
 _copy = np.ndarray.copy
 
 
-class BlockEnvs(Envs):
-    """`n_envs` envs split over `n_workers` processes and, if `local`, this one."""
+class Crew(NamedTuple):
+    """The processes that step the envs."""
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        n_envs: int,
-        *,
-        seed: int | None,
-        n_workers: int,
-        local: bool,
-        timeout: float | None,
-    ) -> None:
+    n_workers: int
+    local: bool
+    """Whether this process steps a block too."""
+    timeout: float | None
+    expected: Trace | None
+    """What the env did here, if each worker is to check that it does the same there."""
+
+
+class BlockEnvs(Envs):
+    def __init__(self, recipe: Recipe, n_envs: int, seed: int | None, crew: Crew) -> None:
+        n_workers, local, timeout, expected = crew
+        self._ready_made = recipe.config.id.unwrapped if recipe.config.is_instance else None
         self.backend = "process" if n_workers else "serial"
         self._local: Block | None = None
         self._remotes: list[Remote] = []
@@ -60,7 +63,7 @@ class BlockEnvs(Envs):
                     Remote(block, memory, timeout, beside_parent=local) for block in blocks[local:]
                 )
                 for remote in self._remotes:
-                    remote.send(encode((packed, remote.indices)))
+                    remote.send(encode((packed, remote.indices, expected)))
             if local:
                 self._local = Block(recipe, blocks[0])
             traits = self._local.traits() if self._local else []
@@ -106,6 +109,7 @@ class BlockEnvs(Envs):
             by_env = dict(itertools.compress(enumerate(seeds), chosen))
             columns = self._ask("reset", by_env, options or None)
         self._started = True
+        self._count_reset()
         observation = self.observation_layout.join([*map(_copy, self._buffers.observation)])
         return observation, infos.batch(columns, self.num_envs)
 

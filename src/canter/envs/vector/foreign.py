@@ -26,6 +26,7 @@ class ForeignEnvs(Envs):
         self, envs: VectorEnv[Any, Any, Any], monitor_keys: Sequence[str], seed: int | None
     ) -> None:
         self.envs, self._first_seed = envs, seed
+        self._ready_made = envs.unwrapped
         self._episode_keys = (SUCCESS, *monitor_keys)
         self.metadata, self.render_mode = dict(envs.metadata), envs.render_mode
         self._set_spaces(envs.num_envs, envs.single_observation_space, envs.single_action_space)
@@ -45,6 +46,7 @@ class ForeignEnvs(Envs):
         seed, self._first_seed = self._first_seed if seed is None else seed, None
         chosen = (options or {}).get("reset_mask", slice(None))
         self._scores[chosen] = self._lengths[chosen] = self._ended[chosen] = 0
+        self._count_reset()
         observation, info = self.envs.reset(seed=seed, options=detached(options))
         return self.observation_layout.join(self._leaves(observation)), detached(info)
 

@@ -36,6 +36,20 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
     backend: str
     time_limit: int | None = None
     monitor: Monitor | None = None
+    _ready_made: Any = None
+    """The user's own env or vector env, which other `Envs` may be stepping too."""
+
+    @property
+    def resets(self) -> int:
+        """Changes when anything resets these envs, such as an evaluation between two `learn`s."""
+        return vars(self._keeper).get("_canter_resets", 0)
+
+    @property
+    def _keeper(self) -> Any:
+        return self if self._ready_made is None else self._ready_made
+
+    def _count_reset(self) -> None:
+        vars(self._keeper)["_canter_resets"] = self.resets + 1
 
     def _set_spaces(self, n_envs: int, observations: Space[Any], actions: Space[Any]) -> None:
         self.num_envs = n_envs
@@ -58,7 +72,7 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
         """The raw return of each env's unfinished episode."""
 
     def rest(self, envs: Sequence[int]) -> None:
-        """Say that these envs need no stepping until the next restart. They may be stepped."""
+        """Say which envs need no stepping until the next call or restart. They may be stepped."""
 
     def close_extras(self, **kwargs: Any) -> None:
         if self.monitor:

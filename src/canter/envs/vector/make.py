@@ -1,6 +1,7 @@
 """From anything that stands for an env to a vector env on the right backend."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +14,12 @@ from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig, merged
 from canter.envs.monitor import SUCCESS, Monitor
 from canter.envs.vector.block import same_instance_error
-from canter.envs.vector.blocks import BlockEnvs
+from canter.envs.vector.blocks import BlockEnvs, Crew
 from canter.envs.vector.cores import usable_cores
 from canter.envs.vector.foreign import ForeignEnvs
 from canter.envs.vector.interface import Envs
-from canter.envs.vector.probe import probe
-from canter.envs.vector.worker import TransferError
+from canter.envs.vector.probe import Trace, probe, timed_probe
+from canter.envs.vector.worker import MismatchError, TransferError
 from canter.errors import ConfigError
 from canter.settings import Count, Natural, Positive, Settings, checked
 
@@ -122,27 +123,27 @@ def open_envs(
             f"{config.name} is one ready-made env, so it runs alone in this process. "
             "For more, give an id, a class or a factory."
         )
-    if placement.needs_timing(config, n_envs):
-        seen = probe(recipe, timed=True)
-        if episodes and seen.traits.time_limit:
-            total_steps = episodes * seen.traits.time_limit
-        n_workers, local = seen.best_processes(n_envs, total_steps) - 1, True
-    else:
-        n_workers, local = _plan(config, n_envs, placement)
 
-    def start(n_workers: int, local: bool) -> BlockEnvs:
-        return BlockEnvs(
-            recipe, n_envs, seed=seed, n_workers=n_workers, local=local, timeout=placement.timeout
-        )
+    def start(n_workers: int, local: bool = True, expected: Trace | None = None) -> BlockEnvs:
+        if local and n_workers == n_envs - 1 > 0 and not isinstance(config.id, str | type):
+            _refuse_shared_instance(recipe)
+        return BlockEnvs(recipe, n_envs, seed, Crew(n_workers, local, placement.timeout, expected))
 
-    if local and n_workers == n_envs - 1 > 0 and not isinstance(config.id, str | type):
-        _refuse_shared_instance(recipe)
+    if not placement.needs_timing(config, n_envs):
+        return start(*_plan(config, n_envs, placement))
+    seen = timed_probe(recipe)
+    if episodes and seen.traits.time_limit:
+        total_steps = episodes * seen.traits.time_limit
+    n_workers = seen.best_processes(n_envs, total_steps) - 1
     try:
-        return start(n_workers, local)
+        return start(n_workers, expected=seen.trace)
     except TransferError:
-        if not placement.needs_timing(config, n_envs):
-            raise
-        return start(0, True)
+        return start(0)
+    except MismatchError as error:
+        if probe(recipe, seen.trace.steps).trace != seen.trace:  # It never does the same twice.
+            return start(n_workers)
+        logging.getLogger("canter").warning("%s", error)
+        return start(0)
 
 
 def _plan(config: EnvConfig, n_envs: int, placement: Placement) -> tuple[int, bool]:
@@ -165,7 +166,7 @@ def _plan(config: EnvConfig, n_envs: int, placement: Placement) -> tuple[int, bo
 
 def _refuse_shared_instance(recipe: Recipe) -> None:
     """Blocks of one env cannot see for themselves that a factory hands out one instance."""
-    if probe(recipe, timed=False).env is probe(recipe, timed=False).env:
+    if probe(recipe).env is probe(recipe).env:
         raise same_instance_error(recipe.config.name)
 
 
@@ -173,7 +174,7 @@ def _adopt(config: EnvConfig, n_envs: int | None, placement: Placement, seed: in
     given = config.id
     if n_envs not in (None, given.num_envs):
         raise ConfigError(f"n_envs is {n_envs}, but the vector env holds {given.num_envs}.")
-    if placement != AUTO or config != EnvConfig(given, monitor_keys=config.monitor_keys):
+    if placement != AUTO or config.changes - {"monitor_keys"}:
         raise ConfigError("a vector env is used as it is: it takes no backend, kwargs or wrappers.")
     return given if isinstance(given, Envs) else ForeignEnvs(given, config.monitor_keys, seed)
 
@@ -182,6 +183,8 @@ def release(envs: Envs, config: EnvConfig) -> None:
     """Close envs that were opened for a task, unless they are the user's own vector env."""
     if not isinstance(config.id, VectorEnv):
         envs.close()
+    elif not envs.closed:
+        envs.rest(())
 
 
 def open_monitor(folder: Path, config: EnvConfig) -> Monitor:

@@ -1,29 +1,41 @@
-"""A look at one throwaway env, to learn its spaces and whether workers would pay."""
+"""A look at one throwaway env: its spaces, its speed, and what it does under a fixed seed."""
 
 import contextlib
+import copy
 import math
+import random
 import statistics
 import time
+import zlib
 from typing import NamedTuple
+
+import numpy as np
 
 from canter.envs.build import Recipe
 from canter.envs.vector.block import Block, Traits
 from canter.envs.vector.cores import usable_cores
 from canter.envs.wrappers import Env
 from canter.seeds import global_generators_preserved
+from canter.spaces import Layout
 
-_TIMED_STEPS, _TIMED_SECONDS = 40, 0.1
-_WORKER_SECONDS = 6e-6
+_WORKER_SECONDS = 4e-6
 """What each worker adds to a vector step: a message each way."""
 _SMALL_JOB_SECONDS = 1.5
 """Below this much stepping, a worker cannot win back the time that it takes to start."""
 
 
+class Trace(NamedTuple):
+    """What an env did in its first steps."""
+
+    steps: int
+    checksum: int
+
+
 class Probe(NamedTuple):
     traits: Traits
-    step_seconds: float
-    """Zero if it was not timed."""
     env: Env
+    step_seconds: float
+    trace: Trace
 
     def best_processes(self, n_envs: int, total_steps: int | None = None) -> int:
         """The number of blocks, one for each process, that steps `n_envs` envs soonest."""
@@ -37,22 +49,37 @@ class Probe(NamedTuple):
         return min(range(1, min(n_envs, usable_cores()) + 1), key=seconds)
 
 
-def probe(recipe: Recipe, *, timed: bool) -> Probe:
-    """Build one env and close it. If `timed`, it first takes a few random steps."""
-    with global_generators_preserved(), contextlib.closing(Block(recipe, range(1))) as block:
-        env = block.envs[0]
-        return Probe(block.traits()[0], _time_steps(env) if timed else 0.0, env.unwrapped)
+def probe(recipe: Recipe, steps: int = 0, seconds: float = math.inf) -> Probe:
+    """Build one env, take random steps until either limit is reached, and close it."""
+    with global_generators_preserved():
+        random.seed(0)
+        np.random.seed(0)
+        with contextlib.closing(Block(recipe, range(1))) as block:
+            env = block.envs[0]
+            times, checksum = _take_steps(env, steps, seconds) if steps else ([], 0)
+            # The first steps run cold, and one pause of the process should not decide.
+            usual = sorted(times)[: len(times) * 9 // 10 + 1] or [0.0]
+            trace = Trace(len(times), checksum)
+            return Probe(block.traits()[0], env.unwrapped, statistics.fmean(usual), trace)
 
 
-def _time_steps(env: Env) -> float:
+def timed_probe(recipe: Recipe) -> Probe:
+    return probe(recipe, steps=40, seconds=0.1)
+
+
+def _take_steps(env: Env, steps: int, seconds: float) -> tuple[list[float], int]:
     times: list[float] = []
+    checksum = 0
     with contextlib.suppress(Exception, SystemExit):  # The real run will report it in full.
+        layout, actions = Layout(env.observation_space), copy.deepcopy(env.action_space)
+        actions.seed(0)
         env.reset(seed=0)
-        while len(times) < _TIMED_STEPS and sum(times) < _TIMED_SECONDS:
-            action = env.action_space.sample()
-            start = time.perf_counter()
-            if any(env.step(action)[2:4]):
+        while len(times) < steps and sum(times) < seconds:
+            action, start = actions.sample(), time.perf_counter()
+            observation, reward, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
                 env.reset()
             times.append(time.perf_counter() - start)
-    # The first steps run cold, and one pause of the process should not decide.
-    return statistics.fmean(sorted(times)[: len(times) * 9 // 10 + 1]) if times else 0.0
+            for value in (*layout.split(observation), reward, terminated, truncated):
+                checksum = zlib.crc32(np.asarray(value, float).tobytes(), checksum)
+    return times, checksum

@@ -109,10 +109,10 @@ class Remote:
         return EnvError(f"{self._place()} died: its process {cause}.")
 
     def _kill(self) -> None:
-        if self.process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
+        """End the worker, and any process that its envs started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
 
     @staticmethod
     def close_all(remotes: Sequence["Remote"], owner: int) -> None:

@@ -18,6 +18,7 @@ from gymnasium.envs.registration import load_env_creator
 from canter.envs.build import Recipe
 from canter.envs.vector.block import Block
 from canter.envs.vector.channel import Channel, encode
+from canter.envs.vector.probe import probe
 from canter.errors import CanterError, ConfigError, EnvError
 
 CLOSE_SECONDS = 3.0
@@ -34,6 +35,10 @@ class TransferError(ConfigError):
             f"the env cannot be sent to a worker process ({type(error).__name__}: {error}). "
             "Create that object inside the env, or use backend='serial'."
         )
+
+
+class MismatchError(ConfigError):
+    """The env does other things in a worker than in the parent."""
 
 
 def pack(recipe: Recipe) -> tuple[bytes, dict[str, bytes]]:
@@ -82,9 +87,16 @@ def main(reader: int, writer: int, memory: int, parent: int) -> None:
         os.set_inheritable(descriptor, False)
     channel = Channel(reader, writer, memory, parent=False)
     with contextlib.suppress(EOFError, BrokenPipeError):
-        packed, indices = _next_request(channel)
+        packed, indices, expected = _next_request(channel)
         try:
-            block = Block(_unpack(*packed), indices)
+            recipe = _unpack(*packed)
+            if expected and probe(recipe, expected.steps).trace != expected:
+                raise MismatchError(
+                    f"{recipe.config.name} behaves differently in a fresh process, so its envs run "
+                    "serially. If this program changes a module or a class that the env reads, "
+                    "do that in the env's initializer."
+                )
+            block = Block(recipe, indices)
         except CanterError as error:
             channel.send(encode((False, error)))
             return
