@@ -29,14 +29,15 @@ CARTPOLE = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "ga
 PENDULUM = {"n_steps": 1024, "batch_size": 256, "n_epochs": 2, "gamma": 0.9}
 SMALL_SAC = {"net_arch": [64, 64], "batch_size": 100}
 FAST = {"learning_rate": 1e-3}
+SB3 = "sb3-1-thread", "sb3-all-threads"
 CASES = {
     "ppo-cartpole": Case("ppo", "CartPole-v1", 8, CARTPOLE | FAST, 512, 30_720),
-    "ppo-pendulum": Case("ppo", "Pendulum-v1", 4, PENDULUM | FAST, 4096, 122_880, compiled=True),
-    "ppo-halfcheetah": Case("ppo", "HalfCheetah-v5", 1, {}, 2048, 16_384, normalize=True),
+    "ppo-pendulum": Case("ppo", "Pendulum-v1", 4, PENDULUM | FAST, 4096, 286_720, compiled=True),
+    "ppo-halfcheetah": Case("ppo", "HalfCheetah-v5", 1, {}, 2048, 32_768, normalize=True),
     "sac-small": Case(
-        "sac", "Pendulum-v1", 1, SMALL_SAC | FAST, 200, 4000, compiled=True, full_replay=True
+        "sac", "Pendulum-v1", 1, SMALL_SAC | FAST, 200, 5000, compiled=True, full_replay=True
     ),
-    "sac-default": Case("sac", "Pendulum-v1", 1, {}, 200, 1200),
+    "sac-default": Case("sac", "Pendulum-v1", 1, {}, 200, 3800),
 }
 
 
@@ -44,7 +45,7 @@ def compare(name: str, repeats: int, *, peers: bool) -> None:
     case = CASES[name]
     contenders = ["canter"] + ["canter-compiled"] * case.compiled
     contenders += ["canter-full-replay"] * case.full_replay
-    contenders += ["sb3-1-thread", "sb3-all-threads", "sbx"] * peers
+    contenders += [*SB3, "sbx"] * peers
     results: dict[str, list[dict[str, float]]] = {contender: [] for contender in contenders}
     with tempfile.TemporaryDirectory() as caches:
         for seed in range(repeats):  # The first round fills each contender's cache.
@@ -53,6 +54,10 @@ def compare(name: str, repeats: int, *, peers: bool) -> None:
                 finished = run_python(*arguments, cache=f"{caches}/{contender}")
                 result = json.loads(finished.output.rpartition("RESULT")[2].splitlines()[0])
                 results[contender].append(result | {"whole": result["ended"] - finished.launched})
+            if seed == 0 and peers:  # SB3 goes on with whichever thread count was faster.
+                slower = min(SB3, key=lambda who: results[who][0]["speed"])
+                contenders.remove(slower)
+                del results[slower]
     speeds = {who: statistics.median(run["speed"] for run in runs) for who, runs in results.items()}
     sb3 = max((speed for who, speed in speeds.items() if who.startswith("sb3")), default=math.nan)
     fastest = max(sb3, speeds.get("sbx", math.nan))
@@ -90,11 +95,11 @@ def canter_learner(case: Case, contender: str, seed: int) -> Any:
     )
     if filling:
         fill_replay(agent, filling)
-    returns = [math.nan]
+    returns: list[float] = []
 
     def learn(steps: int) -> float:
-        agent.learn(steps, lambda report: returns.append(report.mean_return or math.nan))
-        return returns[-1]
+        agent.learn(steps, lambda report: returns.extend(e.score for e in report.episodes))
+        return recent(returns)
 
     return learn
 
@@ -143,9 +148,14 @@ def peer_learner(case: Case, contender: str, seed: int) -> Any:
 
     def learn(steps: int) -> float:
         model.learn(steps, reset_num_timesteps=False)
-        return statistics.fmean([episode["r"] for episode in model.ep_info_buffer] or [math.nan])
+        return recent([episode["r"] for episode in model.ep_info_buffer])
 
     return learn
+
+
+def recent(returns: list[float]) -> float:
+    """Shows whether a side learns: the mean return of its last five training episodes."""
+    return statistics.fmean(returns[-5:] or [math.nan])
 
 
 def measure(name: str, contender: str, seed: int) -> None:

@@ -39,12 +39,13 @@ def test_files_from_windows_read_the_same(tmp_path, encoding):
     [
         (b"a: 1\na: 2", "line 2.*duplicate key"),
         (b"a: 1\n\tb: 2", "line 2"),
+        (b"\n", "is empty"),
         (b"a=1", "expected lines such as"),
         (b"a: !!python/object/apply:os.getcwd []", "line 1.*constructor"),
         (b"a: &a [*a]", "more than"),
         (b"#" * 1_000_001, "bytes at most"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, data, cause):
     with pytest.raises(ConfigError, match=f"a.yaml.*{cause}"):

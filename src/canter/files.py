@@ -83,6 +83,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: {error.strerror}.") from None
     if len(text) > MAX_YAML_BYTES:
         raise ConfigError(f"{path}: a settings file may hold {MAX_YAML_BYTES:,} bytes at most.")
+    if not text.strip():
+        raise ConfigError(f"{path}: the file is empty.")
     data = parse_yaml(text, path)
     if not isinstance(data, dict | None):
         raise ConfigError(f"{path}: expected lines such as 'learning_rate: 1e-3'.")

@@ -6,7 +6,7 @@ from gymnasium.spaces import Box
 from canter import EnvConfig
 from canter.envs.build import Recipe
 from canter.envs.check import Speed, check, recommend
-from tests.probes import Constant, Faulty
+from tests.probes import Constant, Counter, Faulty
 
 
 class LateNoise(Constant):
@@ -45,6 +45,7 @@ def test_sound_envs_have_no_findings(env):
         (lambda: Faulty("nan observation"), True, "step 3: the observation holds NaN"),
         (Unseeded, True, "Gymnasium's checker"),
         (lambda: gymnasium.wrappers.NormalizeReward(Constant()), True, "NormalizeReward keeps"),
+        (Counter, False, "share an object"),
         (Unbounded, False, "actions are unbounded"),
     ],
 )

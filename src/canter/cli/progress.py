@@ -29,6 +29,10 @@ def show_progress(total: int) -> Iterator[Callable[[Report], None]]:
         yield show
 
 
+def _score(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
 class _Status:
     def __init__(self) -> None:
         self._first: Report | None = None
@@ -45,11 +49,11 @@ class _Status:
             self._score = report.evaluation.mean
         parts = [f"{speed:,.0f} steps/s"]
         if report.mean_return is not None:
-            parts.append(f"return {report.mean_return:,.1f}")
+            parts.append(f"return {_score(report.mean_return)}")
         if report.success_rate is not None:
             parts.append(f"success {report.success_rate:.0%}")
         if self._score is not None:
-            parts.append(f"eval {self._score:,.1f}")
+            parts.append(f"eval {_score(self._score)}")
         left = datetime.timedelta(seconds=round((report.target - report.steps) / speed))
         return "  ".join([*parts, f"{left} left"])
 

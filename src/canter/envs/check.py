@@ -70,7 +70,9 @@ def _gymnasium_findings(recipe: Recipe) -> Iterator[Finding]:
         try:
             check_env(env, skip_render_check=True, skip_close_check=True)
         except Exception as error:
-            yield Finding(True, f"Gymnasium's checker: {_one_line(error) or type(error).__name__}")
+            text = _one_line(error) or type(error).__name__
+            harmless = "share an object" in text  # canter copies all that an env returns.
+            yield Finding(not harmless, f"Gymnasium's checker: {text}")
     texts = [_one_line(warning.message) for warning in caught if "WARN" in str(warning.message)]
     for text in dict.fromkeys(texts):
         if not re.search(_ADVICE_WE_DO_NOT_NEED, text):

@@ -32,12 +32,12 @@ CartPole-v1:
   clip_range: {start: 0.2}
 
 Pendulum-v1:
-  steps: 200_000
+  steps: 300_000
   n_envs: 8
   normalize: true
   n_steps: 256
   batch_size: 128
-  gamma: 0.9
+  gamma: 0.97
   learning_rate: {start: 1e-3}
 
 Acrobot-v1:
