@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector.utils import batch_space, iterate
 from hypothesis import given, settings
 
+import canter
 from canter import ConfigError, DivergedError, Policy, PolicyFileError, load_policy
 from canter.networks.actors import GaussianCategorical
 from canter.networks.decoder import Decoder
@@ -50,6 +52,11 @@ def test_any_spaces_give_the_same_valid_actions_after_loading(
     for one in iterate(batched, batch):
         assert_exactly_in(loaded(one), actions)
         assert_exactly_in(loaded(one, deterministic=False), actions)
+
+
+def test_a_policy_can_be_sent_to_another_process():
+    policy = random_policy(Discrete(3), Box(100, 200, (2,)))
+    assert (pickle.loads(pickle.dumps(policy))([0, 1, 2]) == policy([0, 1, 2])).all()
 
 
 def test_one_observation_and_a_batch_agree():
@@ -124,7 +131,5 @@ def test_diverged_weights_never_replace_a_good_file(path):
 
 
 def test_a_policy_of_format_1_still_opens_and_balances_the_pole():
-    import canter
-
     policy = load_policy(Path(__file__).with_name("data") / "format_1" / "policy.safetensors")
     assert canter.evaluate(policy, "CartPole-v1", 5, seed=0).mean == 500

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 
 import numpy as np
 import pytest
@@ -59,8 +60,6 @@ def test_settings_are_frozen_and_survive_plain_data(algorithm):
 
 @pytest.mark.parametrize("algorithm", [PPO, SAC])
 def test_defaults_are_those_of_sb3(algorithm):
-    import inspect
-
     theirs = inspect.signature(
         getattr(pytest.importorskip("stable_baselines3"), algorithm.__name__)
     )

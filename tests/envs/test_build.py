@@ -106,8 +106,11 @@ def test_an_old_env_is_told_how_to_upgrade(env):
         make_vec(env).reset()
 
 
-def test_a_time_limit_replaces_the_registered_one():
-    env = build("Pendulum-v1", max_episode_steps=300)
+@pytest.mark.parametrize(
+    "options", [{"max_episode_steps": 300}, {"kwargs": {"max_episode_steps": 300}}]
+)
+def test_a_time_limit_replaces_the_registered_one(options):
+    env = build("Pendulum-v1", **options)
     env.reset(seed=0)
     assert [env.step(np.zeros(1))[3] for _ in range(300)] == [False] * 299 + [True]
 

@@ -4,19 +4,19 @@ import signal
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 
 import canter
 from canter import PPO, Agent, ConfigError, EnvConfig, Linear
+from canter.algorithms import find_algorithm
 from canter.files import read_yaml
-from canter.training.plan import make_plan
+from canter.training.plan import make_plan, split_settings
 from tests.algorithms.test_suite import SMALL
 from tests.envs.vector.test_foreign import Plain
 from tests.probes import ROOT, Configured, Counter, Target
 
 
 def test_auto_takes_the_compiled_copy_and_says_so_and_evaluates_on_gymnasium(caplog, monkeypatch):
-    from gymnasium.envs.classic_control import PendulumEnv
-
     reports = []
     with Agent(SMALL["ppo"], "Pendulum-v1", n_envs=2, eval_freq=10**6) as agent:
         monkeypatch.setattr(PendulumEnv, "step", lambda env, _: (env._get_obs(), 7, 0, 0, {}))
@@ -66,9 +66,6 @@ def test_an_env_with_no_preset_learns_with_the_defaults():
 
 @pytest.mark.parametrize("name", ["ppo", "sac"])
 def test_every_preset_is_valid(name):
-    from canter.algorithms import find_algorithm
-    from canter.training.plan import split_settings
-
     for env, settings in read_yaml(ROOT / "src" / "canter" / "presets" / f"{name}.yaml").items():
         assert env in ("vectors", "images") or env in gymnasium.registry
         assert split_settings(find_algorithm(name), settings)[1].steps > 0

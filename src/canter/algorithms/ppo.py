@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms import interface
-from canter.algorithms.interface import Algorithm, Lens, Metrics, Task, scheduled, shaping, widths
+from canter.algorithms.fields import hidden_layers, scheduled, shaping, widths
+from canter.algorithms.interface import Algorithm, Lens, Metrics, Task
 from canter.algorithms.optimizer import Trained, clip_norm
 from canter.algorithms.shuffle import permutation
 from canter.arrays import Array, Leaves, PerStep, Scalar
@@ -66,7 +66,7 @@ class PPO(Algorithm):
     """A longer gradient is shortened to this."""
     target_kl: Positive | None = None
     """End an update early when the policy has moved 1.5 times this far."""
-    net_arch: Any = interface.net_arch((64, 64), "vf")
+    net_arch: Any = hidden_layers((64, 64), "vf")
     """Hidden widths: a list, or `{"pi": [...], "vf": [...]}`."""
     activation_fn: Activation = "tanh"
     """`tanh`, `relu`, `leaky_relu`, `elu` or `silu`."""

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from msgspec import Meta
 
-from canter.algorithms import interface
-from canter.algorithms.interface import Algorithm, Lens, Metrics, Task, scheduled, shaping, widths
+from canter.algorithms.fields import hidden_layers, scheduled, shaping, widths
+from canter.algorithms.interface import Algorithm, Lens, Metrics, Task
 from canter.algorithms.optimizer import Trained
 from canter.arrays import Array, Scalar
 from canter.errors import ConfigError
@@ -86,7 +86,7 @@ class SAC(Algorithm):
         default="auto", metadata={"parse": _parse_target_entropy}
     )
     """What a learned temperature aims for. `auto` is minus the number of action elements."""
-    net_arch: Any = interface.net_arch((256, 256), "qf")
+    net_arch: Any = hidden_layers((256, 256), "qf")
     """Hidden widths: a list, or `{"pi": [...], "qf": [...]}`."""
     activation_fn: Activation = "relu"
     """`tanh`, `relu`, `leaky_relu`, `elu` or `silu`."""

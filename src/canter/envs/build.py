@@ -73,6 +73,7 @@ class Recipe:
         elif isinstance(source, str):
             source = registry.find_env(source)
         if isinstance(source, EnvSpec):
+            limit = kwargs.pop("max_episode_steps", limit)  # As gymnasium.make takes it.
             return registry.make_registered(source, kwargs, limit)
         if isinstance(source, type) or not hasattr(source, "step"):
             registry.check_arguments(source, kwargs, config.name)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -43,6 +44,9 @@ class Decoder:
                 first = self.n_continuous + len(self.choices)
                 self._decoders.append(_discrete(shape, slice(first, first + len(counts)), starts))
                 self.choices += counts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Decoder, (self.layout, (self.scale, self.offset))
 
     def __call__(self, action: Array) -> Leaves:
         """A batch of actions as leaves of the right shape and bounds, to be cast to its dtypes."""

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, MultiBinary
@@ -44,6 +45,9 @@ class Encoder:
                 encode = _floats
             self.size += size
             self._encoders.append(encode)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoder, (self.layout, self.normalize)
 
     def __call__(self, weights: Weights, observation: Leaves) -> Array:
         """Leaves of shape (batch, ...) to float32 features of shape (batch, size)."""

@@ -37,9 +37,9 @@ class Collector(abc.ABC):
         """Copies on the device that programs may overwrite, with Python's numbers in 32 bits."""
 
         def narrow(leaf: Any) -> Any:
-            if type(leaf) is int:
-                return np.int32(min(leaf, 2**31 - 1))
-            return np.float32(leaf) if type(leaf) is float else leaf
+            if type(leaf) is int and leaf < 2**31:
+                return np.int32(leaf)
+            return np.float32(leaf) if type(leaf) in (int, float) else leaf
 
         return jax.device_put(jax.tree.map(narrow, tree), self.device, may_alias=False)
 

@@ -119,8 +119,7 @@ def test_300_opens_and_closes_leave_nothing():
 def test_kill_9_of_the_parent_leaves_nothing(fault):
     script = f"""
         import canter, numpy, time
-        from tests import probes
-from tests.probes import Faulty
+        from tests.probes import Faulty
         envs = canter.make_vec(lambda: Faulty({fault!r}), 3, backend="process", n_processes=3)
         envs.reset(), envs.step(numpy.zeros((3, 1))), envs.step(numpy.zeros((3, 1)))
         print("ready", flush=True)

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium import Space
 
@@ -19,7 +21,7 @@ from canter.envs.wrappers import OLD_API, BadOutputError, Env, Score, layers, ti
 from canter.errors import CanterError, ConfigError, EnvError, unknown
 from canter.spaces import Layout
 
-_PACKAGE = str(Path(__file__).parents[2])
+_PACKAGE, _GYMNASIUM = f"{Path(__file__).parents[2]}{os.sep}", gymnasium.__path__[0]
 _OLD_API_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
 
 Outcome = tuple[list[int], list[tuple[Any, ...]], Any, Any]
@@ -283,9 +285,10 @@ def _failure(index: int, when: str, error: BaseException) -> EnvError:
     heading = f"env {index} failed {when}:"
     if isinstance(error, BadOutputError):
         return EnvError(f"{heading} {error}")
-    if any(symptom in str(error) for symptom in _OLD_API_SYMPTOMS):
-        return EnvError(f"{heading} {error}. {OLD_API}")
     report = traceback.TracebackException.from_exception(error)
+    raised_by_caller = report.stack[-1].filename.startswith((_PACKAGE, _GYMNASIUM))
+    if raised_by_caller and any(symptom in str(error) for symptom in _OLD_API_SYMPTOMS):
+        return EnvError(f"{heading} {error}. {OLD_API}")
     ours = (_PACKAGE, contextlib.__file__, "<frozen importlib")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     return EnvError(f"{heading}\n{''.join(report.format()).rstrip()}")

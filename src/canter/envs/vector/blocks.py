@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import signal
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from canter.envs.vector import infos, worker
 from canter.envs.vector.block import Block, Outcome, Traits
 from canter.envs.vector.buffers import Buffers, anonymous_file
 from canter.envs.vector.channel import encode
+from canter.envs.vector.deadline import cut_short_after
 from canter.envs.vector.interface import Envs, Step, checked_actions
 from canter.envs.vector.probe import Trace
 from canter.envs.vector.remote import Remote
@@ -258,37 +258,5 @@ class BlockEnvs(Envs):
         bounded = bool(self._remotes) and threading.current_thread() is threading.main_thread()
         self._remotes.clear()
         if local:
-            with _cut_short_after(worker.CLOSE_SECONDS) if bounded else contextlib.nullcontext():
+            with cut_short_after(worker.CLOSE_SECONDS) if bounded else contextlib.nullcontext():
                 local.close()
-
-
-class _OutOfTime(BaseException):
-    pass
-
-
-@contextlib.contextmanager
-def _cut_short_after(seconds: float) -> Iterator[None]:
-    """Interrupt the main thread once it is late: its envs cannot be killed as a worker's can."""
-    done = threading.Event()
-
-    def interrupt(*_: object) -> None:
-        if not done.is_set():
-            raise _OutOfTime
-
-    def watch() -> None:
-        wait = seconds
-        while not done.wait(wait):
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
-            wait = 0.05
-
-    handler = signal.signal(signal.SIGUSR2, interrupt)
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield
-    except _OutOfTime:
-        pass
-    finally:
-        done.set()
-        watcher.join()
-        signal.signal(signal.SIGUSR2, handler)
