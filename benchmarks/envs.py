@@ -54,3 +54,35 @@ class Uneven(gymnasium.Wrapper):
         while time.thread_time() < until:
             pass
         return self.env.step(action)
+
+
+class NoVelocity(gymnasium.ObservationWrapper):
+    """CartPole with its two velocities hidden, which takes memory to solve."""
+
+    def __init__(self) -> None:
+        super().__init__(gymnasium.make("CartPole-v1"))
+
+    def observation(self, state: np.ndarray) -> np.ndarray:
+        return state * np.float32([1, 0, 1, 0])
+
+
+class Catch(gymnasium.Env):
+    """A ball falls through a 24 x 24 picture. Catching it pays 1, and missing it -1."""
+
+    observation_space = Box(0, 255, (24, 24, 1), np.uint8)
+    action_space = Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(12, size=2)
+        return self.picture(), {}
+
+    def step(self, action: int) -> Any:
+        self.row, self.paddle = self.row + 1, min(max(self.paddle + action - 1, 0), 11)
+        over, caught = self.row == 11, self.ball == self.paddle
+        return self.picture(), over * (2.0 * caught - 1), over, False, {}
+
+    def picture(self) -> np.ndarray:
+        cells = np.zeros((12, 12, 1), np.uint8)
+        cells[self.row, self.ball] = cells[11, self.paddle] = 255
+        return cells.repeat(2, axis=0).repeat(2, axis=1)

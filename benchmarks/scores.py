@@ -1,26 +1,139 @@
-"""Whether presets learn: the mean return over 100 episodes of Gymnasium's env, for five seeds."""
+"""python -m benchmarks.scores [ROW ...]: train the rows of scores.yaml, and print their table.
 
+Each run has a process and a core to itself. Results are kept, so a stopped command goes on.
+"""
+
+import argparse
+import concurrent.futures
+import fnmatch
+import json
 import logging
+import os
+import queue
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
 
 import canter
-
-CASES = {
-    "score-ppo-cartpole": ("ppo", "CartPole-v1"),
-    "score-ppo-pendulum": ("ppo", "Pendulum-v1"),
-    "score-ppo-acrobot": ("ppo", "Acrobot-v1"),
-    "score-ppo-mountaincar": ("ppo", "MountainCar-v0"),
-    "score-ppo-mountaincarcontinuous": ("ppo", "MountainCarContinuous-v0"),
-    "score-ppo-lunarlander": ("ppo", "LunarLander-v3"),
-    "score-ppo-lunarlandercontinuous": ("ppo", "LunarLanderContinuous-v3"),
-    "score-sac-pendulum": ("sac", "Pendulum-v1"),
-}
+from benchmarks.peers import make_peer
+from canter.files import read_yaml
 
 
-def compare(name: str, repeats: int, *, peers: bool) -> None:
-    algorithm, env = CASES[name]
+def _name(row: dict[str, Any]) -> str:
+    return "-".join(
+        [row["algorithm"], row["env"].rpartition(":")[2], *row.get("label", "").split()]
+    )
+
+
+ROWS = {_name(row): row for row in read_yaml(Path(__file__).with_suffix(".yaml"))["rows"]}
+SEEDS, EPISODES = range(3), 100
+Run = tuple[str, str, int]
+"""A row, `canter` or `sb3`, and a seed."""
+
+
+def score(name: str, who: str, seed: int) -> dict[str, Any]:
+    from canter.algorithms import find_algorithm
+    from canter.presets import read_presets
+
     logging.getLogger("canter").setLevel(logging.ERROR)
-    for seed in range(5):
-        with canter.Agent(algorithm, env, seed=seed) as agent:
-            agent.learn()
-        result = canter.evaluate(agent.policy, env, 100, seed=seed)
-        print(f"seed {seed}: {result}, trained on the {agent.backend} backend", flush=True)
+    row = ROWS[name]
+    algorithm, env, settings = row["algorithm"], row["env"], row.get("exactly", row.get("set", {}))
+    if who == "canter":
+        chosen = find_algorithm(algorithm)() if "exactly" in row else algorithm
+        with canter.Agent(chosen, env, seed=seed, **settings) as agent:
+            policy, steps = agent.learn().policy, agent.planned_steps
+    else:
+        settings = ({} if "exactly" in row else read_presets(algorithm)[env]) | settings
+        steps = settings.pop("steps")
+        model = make_peer(algorithm, env, settings, seed, sbx=False).learn(steps)
+        prepare = getattr(model.get_vec_normalize_env(), "normalize_obs", lambda x: x)
+
+        def policy(observation: Any) -> Any:
+            return model.predict(prepare(observation), deterministic=True)[0]
+
+    result = canter.evaluate(policy, env, row.get("episodes", EPISODES), seed=seed)
+    return {"steps": steps, "mean": result.mean, "success": result.success_rate}
+
+
+def run_all(runs: list[Run], results: Path) -> None:
+    cores: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+
+    def run_one(run: Run) -> None:
+        core = cores.get()
+        try:
+            command = ["taskset", "-c", str(core), sys.executable, "-m", "benchmarks.scores"]
+            done = subprocess.run(
+                [*command, "--one", *map(str, run)], capture_output=True, text=True
+            )
+        finally:
+            cores.put(core)
+        if done.returncode:
+            raise SystemExit(f"{run} failed:\n{done.stderr}")
+        line = done.stdout.splitlines()[-1]
+        with results.open("a") as file:
+            print(line, file=file)
+        print(line, file=sys.stderr)
+
+    with concurrent.futures.ThreadPoolExecutor(cores.qsize()) as pool:
+        list(pool.map(run_one, runs))
+
+
+def read(results: Path) -> dict[Run, dict[str, Any]]:
+    found = map(json.loads, results.read_text().splitlines())
+    return {tuple(result["run"]): result for result in found}
+
+
+def table(names: list[str], results: dict[Run, dict[str, Any]]) -> str:
+    def number(value: float) -> str:
+        return f"{value:,.{2 if abs(value) < 3 else 0}f}".replace("-", "\N{MINUS SIGN}")
+
+    lines = ["| Env | Algorithm | Steps | Seeds | Mean | RL Zoo | SB3 here |", "|---" * 7 + "|"]
+    for name in names:
+        row = ROWS[name]
+        ours, theirs = (
+            [x for run, x in sorted(results.items()) if run[:2] == (name, who)]
+            for who in ("canter", "sb3")
+        )
+        mean = number(statistics.fmean(x["mean"] for x in ours))
+        if ours[0]["success"] is not None:
+            mean += f", success {statistics.fmean(x['success'] for x in ours):.2f}"
+        cells = [
+            row["env"].rpartition(":")[2],
+            f"{row['algorithm'].upper()} {row.get('label', '')}".strip() + " †" * row.get("own", 0),
+            f"{ours[0]['steps']:,}",
+            "; ".join(number(x["mean"]) for x in ours),
+            mean,
+            number(row["zoo"]) if "zoo" in row else "",
+            "; ".join(number(x["mean"]) for x in theirs),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.scores", epilog=" ".join(ROWS))
+    parser.add_argument("rows", nargs="*", default=["*"], help="names, or patterns such as 'dqn-*'")
+    parser.add_argument("--results", type=Path, default=Path("runs/scores.jsonl"))
+    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.one:
+        run = (*arguments.one[:2], int(arguments.one[2]))
+        print(json.dumps({"run": run} | score(*run)))
+        return
+    names = []
+    for pattern in arguments.rows:
+        names += fnmatch.filter(ROWS, pattern) or parser.error(f"no row matches {pattern!r}")
+    runs = [(name, "canter", seed) for name in names for seed in SEEDS[: ROWS[name].get("seeds")]]
+    runs += [(name, "sb3", seed) for name in names for seed in SEEDS[: ROWS[name].get("sb3", 0)]]
+    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    arguments.results.touch()
+    run_all([run for run in runs if run not in read(arguments.results)], arguments.results)
+    print(table(names, read(arguments.results)))
+
+
+if __name__ == "__main__":
+    main()

@@ -8,6 +8,7 @@ import tempfile
 import time
 from typing import Any, NamedTuple
 
+from benchmarks.peers import make_peer
 from benchmarks.process import run_python
 
 
@@ -23,11 +24,19 @@ class Case(NamedTuple):
     """Whether canter also runs on its compiled copy of the env."""
     full_replay: bool = False
     """Whether canter also runs with its replay filled first."""
+    variant: dict[str, Any] | None = None
+    """Further settings, which the peers lack, that canter also runs with."""
+    sbx: bool = True
 
 
 CARTPOLE = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
 PENDULUM = {"n_steps": 1024, "batch_size": 256, "n_epochs": 2, "gamma": 0.9}
 SMALL_SAC = {"net_arch": [64, 64], "batch_size": 100}
+LANDER = {"net_arch": [256, 256], "batch_size": 128, "train_freq": 4, "gradient_steps": 4}
+LANDER |= {"learning_rate": 6.3e-4, "target_update_interval": 250}
+PONG = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 2.5e-4}
+FETCH = {"net_arch": [64, 64], "gamma": 0.95, "replay": "hindsight"}
+LSTM = {"lstm_hidden_size": 64, "net_arch": [64], "activation_fn": "relu", "ortho_init": False}
 FAST = {"learning_rate": 1e-3}
 SB3 = "sb3-1-thread", "sb3-all-threads"
 CASES = {
@@ -38,6 +47,17 @@ CASES = {
         "sac", "Pendulum-v1", 1, SMALL_SAC | FAST, 200, 5000, compiled=True, full_replay=True
     ),
     "sac-default": Case("sac", "Pendulum-v1", 1, {}, 200, 3800),
+    "dqn-lunarlander": Case(
+        "dqn", "LunarLander-v3", 1, LANDER, 200, 5000, variant={"replay": "prioritized"}
+    ),
+    "td3-default": Case("td3", "Pendulum-v1", 1, {"net_arch": [400, 300]}, 200, 1800),
+    "ppo-pong": Case("ppo", "PongNoFrameskip-v4", 8, PONG, 1024, 3072),
+    "her-fetch": Case("sac", "FetchReach-v4", 1, FETCH | FAST, 200, 1300, True, sbx=False),
+    "lstm-cartpole": Case(
+        "ppo", "benchmarks.envs:NoVelocity", 8, CARTPOLE | LSTM | FAST, 256, 5120, True, sbx=False
+    ),
+    "a2c-cartpole": Case("a2c", "CartPole-v1", 8, {}, 400, 40_000, sbx=False),
+    "tqc-small": Case("tqc", "Pendulum-v1", 1, SMALL_SAC | FAST, 200, 1300),
 }
 
 
@@ -45,7 +65,8 @@ def compare(name: str, repeats: int, *, peers: bool) -> None:
     case = CASES[name]
     contenders = ["canter"] + ["canter-compiled"] * case.compiled
     contenders += ["canter-full-replay"] * case.full_replay
-    contenders += [*SB3, "sbx"] * peers
+    contenders += ["canter-variant"] * bool(case.variant)
+    contenders += [*SB3, *["sbx"] * case.sbx] * peers
     results: dict[str, list[dict[str, float]]] = {contender: [] for contender in contenders}
     with tempfile.TemporaryDirectory() as caches:
         for seed in range(repeats):  # The first round fills each contender's cache.
@@ -77,12 +98,12 @@ def canter_learner(case: Case, contender: str, seed: int) -> Any:
 
     settings, filling = dict(case.settings), 0
     if case.algorithm == "ppo" and case.env == "Pendulum-v1":
-        settings["log_std_init"] = math.log(
-            0.5
-        )  # canter stretches [-1, 1] to the torque's [-2, 2].
+        settings["log_std_init"] = math.log(0.5)  # [-1, 1] is stretched to the torque's [-2, 2].
     if contender == "canter-full-replay":
         filling = 1_000_000
         settings["learning_starts"] = filling + 100
+    if contender == "canter-variant":
+        settings |= case.variant or {}
     backend = "compiled" if contender == "canter-compiled" else python_backend(case)
     algorithm = getattr(canter, case.algorithm.upper())(**settings)
     agent = canter.Agent(
@@ -92,6 +113,7 @@ def canter_learner(case: Case, contender: str, seed: int) -> Any:
         seed=seed,
         backend=backend,
         normalize=case.normalize,
+        steps=filling + case.warm_up + case.steps,
     )
     if filling:
         fill_replay(agent, filling)
@@ -127,24 +149,12 @@ def fill_replay(agent: Any, steps: int) -> None:
 
 
 def peer_learner(case: Case, contender: str, seed: int) -> Any:
-    import stable_baselines3
     import torch
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.vec_env import VecNormalize
 
-    library: Any = stable_baselines3
-    if contender == "sbx":
-        import sbx as library
     if contender != "sb3-all-threads":
         torch.set_num_threads(1)
-    env = make_vec_env(case.env, case.n_envs, seed=seed)
-    settings = dict(case.settings)
-    if "net_arch" in settings:
-        settings["policy_kwargs"] = {"net_arch": settings.pop("net_arch")}
-    algorithm = getattr(library, case.algorithm.upper())
-    model = algorithm(
-        "MlpPolicy", VecNormalize(env) if case.normalize else env, seed=seed, **settings
-    )
+    settings = case.settings | {"n_envs": case.n_envs, "normalize": case.normalize}
+    model = make_peer(case.algorithm, case.env, settings, seed, sbx=contender == "sbx")
 
     def learn(steps: int) -> float:
         model.learn(steps, reset_num_timesteps=False)

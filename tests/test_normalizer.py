@@ -5,7 +5,7 @@ from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
-from canter.networks.encoder import Encoder
+from canter.networks.preprocessor import Preprocessor
 from canter.normalizer import Moments, Normalizer
 from canter.spaces import Layout
 
@@ -34,7 +34,7 @@ def test_a_constant_feature_is_normalised_to_exactly_zero():
 
 
 def test_the_running_return_restarts_with_each_episode():
-    normalizer = Normalizer.empty(Encoder(Layout(Box(0, 1)), False), 1, rewards=True)
+    normalizer = Normalizer.empty(Preprocessor(Layout(Box(0, 1)), False), 1, rewards=True)
     for ended in ([False, True, False], [False, False, True], [False]):
         reward = np.ones((len(ended), 1), np.float32)
         normalizer = normalizer.absorb((), reward, np.array(ended)[:, None], 0.5)
@@ -44,7 +44,7 @@ def test_the_running_return_restarts_with_each_episode():
 
 
 def test_rewards_far_from_zero_are_still_told_apart():
-    normalizer = Normalizer.empty(Encoder(Layout(Box(0, 1)), False), 1, rewards=True)
+    normalizer = Normalizer.empty(Preprocessor(Layout(Box(0, 1)), False), 1, rewards=True)
     reward = np.float32([[999], [1001]])
     normalizer = normalizer.absorb((), reward, np.ones((2, 1), bool), 0.99)
     assert normalizer.reward(reward)[:, 0] == pytest.approx([4.995, 5.005])

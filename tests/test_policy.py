@@ -15,7 +15,8 @@ import canter
 from canter import ConfigError, DivergedError, Policy, PolicyFileError, load_policy
 from canter.networks.actors import GaussianCategorical
 from canter.networks.decoder import Decoder
-from canter.networks.encoder import Encoder
+from canter.networks.network import Architecture
+from canter.networks.preprocessor import Preprocessor
 from canter.spaces import Layout
 from tests.probes import assert_exactly_in
 from tests.strategies import spaces
@@ -24,8 +25,8 @@ VECTOR, CHOICE = Box(-1, 1, (3,)), Discrete(4)
 
 
 def random_policy(observations=VECTOR, actions=CHOICE):
-    encoder, decoder = Encoder(Layout(observations), True), Decoder(Layout(actions))
-    actor, rng = GaussianCategorical(encoder, decoder, (8,), "tanh"), np.random.default_rng(0)
+    parts = Preprocessor(Layout(observations), True), Decoder(Layout(actions))
+    actor, rng = GaussianCategorical(*parts, Architecture((8,), "tanh")), np.random.default_rng(0)
     # Transposed, since safetensors scrambles arrays that are not in C order.
     weights = {
         k: np.float32(rng.normal(size=shape[::-1])).T for k, shape in actor.policy_shapes.items()

@@ -91,7 +91,7 @@ def test_a_policy_on_nested_spaces_gives_the_log_probability_of_its_sample():
         with Sampler(lambda: probes.Sampled(*spaces), policy, seed=3) as sampler:
             runs.append(sampler.segment(20).of_env(0))
     steps = runs[0]
-    output = policy.output(policy.actor.encoder.layout.split(steps.observation))
+    output, _ = policy.output(policy.actor.preprocessor.layout.split(steps.observation))
     expected = policy.actor.log_prob(policy.weights, output, steps.sample)
     assert steps.log_prob == pytest.approx(expected, rel=1e-4)
     assert steps.action["nested"][0].shape == (20, 2, 1)

@@ -7,8 +7,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from canter.algorithms.a2c import A2C as A2C
+    from canter.algorithms.dqn import DQN as DQN
+    from canter.algorithms.exploration import NormalNoise as NormalNoise
+    from canter.algorithms.exploration import OrnsteinUhlenbeckNoise as OrnsteinUhlenbeckNoise
     from canter.algorithms.ppo import PPO as PPO
     from canter.algorithms.sac import SAC as SAC
+    from canter.algorithms.td3 import DDPG as DDPG
+    from canter.algorithms.td3 import TD3 as TD3
+    from canter.algorithms.tqc import TQC as TQC
     from canter.compiled.protocol import CompiledEnv as CompiledEnv
     from canter.envs.config import EnvConfig as EnvConfig
     from canter.envs.vector.make import make_vec as make_vec
@@ -20,8 +27,11 @@ if TYPE_CHECKING:
     from canter.errors import PolicyFileError as PolicyFileError
     from canter.evaluation import Evaluation as Evaluation
     from canter.evaluation import evaluate as evaluate
+    from canter.policy import Distribution as Distribution
     from canter.policy import Policy as Policy
     from canter.policy import load_policy as load_policy
+    from canter.replay.hindsight import Hindsight as Hindsight
+    from canter.replay.prioritized import Prioritized as Prioritized
     from canter.rollouts import Decision as Decision
     from canter.rollouts import Sampler as Sampler
     from canter.schedules import Linear as Linear
@@ -32,8 +42,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
+    "algorithms.a2c": ["A2C"],
+    "algorithms.dqn": ["DQN"],
+    "algorithms.exploration": ["NormalNoise", "OrnsteinUhlenbeckNoise"],
     "algorithms.ppo": ["PPO"],
     "algorithms.sac": ["SAC"],
+    "algorithms.td3": ["DDPG", "TD3"],
+    "algorithms.tqc": ["TQC"],
     "compiled.protocol": ["CompiledEnv"],
     "envs.config": ["EnvConfig"],
     "envs.vector.make": ["make_vec"],
@@ -46,7 +61,9 @@ _NAMES_BY_MODULE = {
         "PolicyFileError",
     ],
     "evaluation": ["Evaluation", "evaluate"],
-    "policy": ["Policy", "load_policy"],
+    "policy": ["Distribution", "Policy", "load_policy"],
+    "replay.hindsight": ["Hindsight"],
+    "replay.prioritized": ["Prioritized"],
     "rollouts": ["Decision", "Sampler"],
     "trajectories": ["Trajectory"],
     "schedules": ["Linear"],

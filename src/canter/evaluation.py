@@ -15,6 +15,7 @@ from canter.envs.config import EnvConfig
 from canter.envs.monitor import SUCCESS, Episode, success_rate
 from canter.envs.vector.interface import Envs
 from canter.envs.vector.make import Placement, open_envs, release
+from canter.envs.vector.masks import MaskedEnvs
 from canter.errors import ConfigError
 from canter.policy import Policy
 from canter.seeds import Stream, env_seeds, fresh_seed, generator
@@ -93,23 +94,37 @@ def evaluate(
     placement = Placement(backend)  # type: ignore[arg-type]
     envs = open_envs(Recipe(config, evaluation=True), n_envs, placement, episodes=episodes)
 
-    def act_one_by_one(observation: Leaves) -> Leaves:
+    def act_one_by_one(observation: Leaves, memory: None) -> tuple[Leaves, None]:
         answers = call_on_batch(policy, envs.observation_layout, observation, batched=False)
-        return action_leaves(envs.action_layout, answers, envs.num_envs, batched=False)
+        return action_leaves(envs.action_layout, answers, envs.num_envs, batched=False), None
 
     try:
         if not isinstance(policy, Policy):
-            return run_episodes(envs, act_one_by_one, episodes, seed, max_steps)
+            return _run_episodes(envs, act_one_by_one, episodes, seed, max_steps)
         policy.check_fits(envs.observation_layout, envs.action_layout, config.name)
         rng = None if deterministic else generator(seed, Stream.EVALUATION_ACTIONS)
-        return run_episodes(envs, functools.partial(policy.act, rng=rng), episodes, seed, max_steps)
+        return run_policy(envs, policy, episodes, seed, max_steps, rng)
     finally:
         release(envs, config)
 
 
-def run_episodes(
+def run_policy(
     envs: Envs,
-    act: Callable[[Leaves], Leaves],
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    rng: np.random.Generator | None = None,
+) -> Evaluation:
+    act = functools.partial(policy.act, rng=rng)
+    return _run_episodes(
+        MaskedEnvs(envs) if policy.masked else envs, act, episodes, seed, max_steps
+    )
+
+
+def _run_episodes(
+    envs: Envs,
+    act: Callable[[Leaves, Any], tuple[Leaves, Any]],
     episodes: int,
     seed: int,
     max_steps: int | None = None,
@@ -121,11 +136,12 @@ def run_episodes(
     capped = 0
     for first in range(0, episodes, n_envs):
         wanted = range(min(n_envs, episodes - first))
-        observation = envs.restart(seeds[first : first + n_envs])
+        observation, memory = envs.restart(seeds[first : first + n_envs]), None
         envs.rest(range(len(wanted), n_envs))
         finished: dict[int, Episode] = {}
         for _ in range(cap):
-            step = envs.advance(act(observation))
+            action, memory = act(observation, memory)
+            step = envs.advance(action)
             observation = step.observation
             if step.episodes:
                 finished = {e.env: e for e in step.episodes if e.env in wanted} | finished

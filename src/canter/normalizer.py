@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.arrays import Array, Leaves, PerStep, Scalar, clip
-from canter.networks.encoder import CLIP, Encoder
+from canter.networks.preprocessor import CLIP, Preprocessor
 from canter.networks.weights import Weights
 from canter.returns import accumulate
 
@@ -58,10 +58,10 @@ class Normalizer(NamedTuple):
     """Each env's discounted return so far in its episode."""
 
     @classmethod
-    def empty(cls, encoder: Encoder, n_envs: int, *, rewards: bool) -> "Normalizer":
+    def empty(cls, preprocessor: Preprocessor, n_envs: int, *, rewards: bool) -> "Normalizer":
         observations = {
-            leaf: Moments.empty(encoder.shapes[mean][0])
-            for leaf, (mean, _) in encoder.normalized.items()
+            leaf: Moments.empty(preprocessor.shapes[mean][0])
+            for leaf, (mean, _) in preprocessor.normalized.items()
         }
         if not rewards:
             return cls(observations, None, None)
@@ -85,10 +85,10 @@ class Normalizer(NamedTuple):
         returns = self.returns.absorb(running.reshape(-1, 1))
         return Normalizer(observations, returns, xp.where(ended[-1], 0.0, running[-1]))
 
-    def weights(self, encoder: Encoder) -> Weights:
-        """The statistics as the encoder reads them."""
+    def weights(self, preprocessor: Preprocessor) -> Weights:
+        """The statistics as the preprocessor reads them."""
         weights: Weights = {}
-        for leaf, (mean, scale) in encoder.normalized.items():
+        for leaf, (mean, scale) in preprocessor.normalized.items():
             weights |= {mean: self.observations[leaf].mean, scale: self.observations[leaf].scale}
         return weights
 

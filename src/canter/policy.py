@@ -1,31 +1,34 @@
-"""A trained policy and its file. Acting needs NumPy alone."""
+"""A trained policy. Acting needs NumPy alone, unless the network is the user's own."""
 
-import json
+import dataclasses
 import os
-import zlib
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from canter import spaces
 from canter.arrays import Array, Leaves, all_finite
-from canter.errors import ConfigError, DivergedError, PolicyFileError
-from canter.files import write_atomically
-from canter.networks.actors import ACTORS, Actor
-from canter.networks.decoder import Decoder
-from canter.networks.encoder import Encoder
-from canter.networks.mlp import Activation
+from canter.errors import ConfigError
+from canter.networks.actors import Actor
 from canter.networks.weights import Weights
-from canter.settings import Count, checked
-from canter.spaces import Layout
+from canter.policy_file import PolicyFile, write_policy
+from canter.spaces import Layout, checked_mask
 
-FORMAT_VERSION = 1
-_HEADER_KEY = "canter"
-_SCALE, _OFFSET = "action.scale", "action.offset"
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Distribution:
+    """What a policy draws its actions from. For a batch, each array has that as a first axis."""
+
+    log_prob: Callable[[Any], Any] = dataclasses.field(repr=False)
+    """Of an action as the env takes it. A density is over the units of `mean`."""
+    probabilities: np.ndarray | None = None
+    """Of each choice of each discrete element, one element after the other."""
+    mean: np.ndarray | None = None
+    """Of each continuous element, where its bounds are -1 and 1. For SAC and TQC this and `std`
+    describe the Gaussian before its tanh."""
+    std: np.ndarray | None = None
+    values: np.ndarray | None = None
+    """DQN's value of each choice, in the units of the reward that it learned from."""
 
 
 class Policy:
@@ -38,38 +41,95 @@ class Policy:
             array.flags.writeable = False
         self.origin = dict(origin)
         """The `algorithm`, `env` settings and `steps` that trained it."""
-        self.observation_space = actor.encoder.layout.space
+        self.observation_space = actor.preprocessor.layout.space
         self.action_space = actor.decoder.layout.space
+        self.recurrent = actor.network.lstm is not None
+        self.masked = actor.preprocessor.masked
+        """Whether it needs an action mask with each observation."""
         self._rng = np.random.default_rng()
 
     def __call__(
         self,
         observation: Any,
         *,
+        action_mask: Any = None,
         deterministic: bool = True,
         rng: np.random.Generator | None = None,
     ) -> Any:
         """The action for one observation, or the actions for a batch along the first axis."""
-        leaves, single = as_batch(self.actor.encoder.layout, observation)
-        layout = self.actor.decoder.layout
-        action = self.act(leaves, None if deterministic else rng or self._rng)
+        if self.recurrent:
+            raise ConfigError(
+                "this policy is recurrent. Use action, memory = policy.step(observation, memory), "
+                "with memory None at the start of each episode."
+            )
+        return self.step(
+            observation, action_mask=action_mask, deterministic=deterministic, rng=rng
+        )[0]
+
+    def step(
+        self,
+        observation: Any,
+        memory: np.ndarray | None = None,
+        *,
+        action_mask: Any = None,
+        deterministic: bool = True,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[Any, np.ndarray | None]:
+        """The action, and the memory for the next call. None, or a row of zeros in a batch's
+        memory, starts an episode. A policy that is not recurrent has None throughout.
+        """
+        leaves, single = as_inputs(self.actor, observation, action_mask)
+        memory, layout = self._checked(memory, len(leaves[0])), self.actor.decoder.layout
+        action, memory = self.act(leaves, memory, None if deterministic else rng or self._rng)
         typed = map(np.ndarray.astype, action, layout.dtypes)
-        return layout.join([leaf[0] for leaf in typed] if single else list(typed))
+        if single:
+            return layout.join([leaf[0] for leaf in typed]), memory if memory is None else memory[0]
+        return layout.join(list(typed)), memory
 
-    def act(self, observation: Leaves, rng: np.random.Generator | None = None) -> Leaves:
+    def distribution(
+        self, observation: Any, memory: np.ndarray | None = None, *, action_mask: Any = None
+    ) -> Distribution:
+        """Over the actions for one observation, or for each of a batch."""
+        (leaves, single), actor = as_inputs(self.actor, observation, action_mask), self.actor
+        output, _ = self.output(leaves, self._checked(memory, len(leaves[0])))
+
+        def log_prob(action: Any) -> Any:
+            taken, one = as_batch(actor.decoder.layout, action, "action")
+            if not single and len(taken[0]) != len(output):
+                raise ConfigError(
+                    f"there are {len(taken[0])} actions for {len(output)} observations."
+                )
+            outputs = np.broadcast_to(output, (len(taken[0]), output.shape[1]))
+            result = actor.log_prob(self.weights, outputs, actor.decoder.invert(taken))
+            return float(result[0]) if single and one else result
+
+        parameters = actor.parameters(self.weights, output)
+        return Distribution(log_prob, **{k: x[0] if single else x for k, x in parameters.items()})
+
+    def _checked(self, memory: Any, batch: int) -> np.ndarray | None:
+        if memory is None:
+            return None
+        lstm = self.actor.network.lstm
+        if not lstm or np.size(memory) != 2 * lstm.size * batch:
+            raise ConfigError("memory must be None, or what step gave for as many observations.")
+        return np.asarray(memory, np.float32).reshape(batch, -1)
+
+    def act(
+        self, inputs: Leaves, memory: Array = None, rng: np.random.Generator | None = None
+    ) -> tuple[Leaves, Array]:
         """On batches of leaves, unchecked. With `rng`, the actions are sampled."""
-        actor, output = self.actor, self.output(observation)
+        actor, (output, memory) = self.actor, self.output(inputs, memory)
         if rng is None:
-            return actor.decoder(actor.mode(output))
-        noise = actor.numpy_noise(rng, (len(output),))
-        return actor.decoder(actor.sample(self.weights, output, noise))
+            return actor.decoder(actor.mode(output)), memory
+        noise = actor.noise.draw_numpy(rng, len(output))
+        return actor.decoder(actor.sample(self.weights, output, noise)), memory
 
-    def output(self, observation: Leaves) -> Array:
-        return self.actor.network(self.weights, self.actor.encoder(self.weights, observation))
+    def output(self, inputs: Leaves, memory: Array = None) -> tuple[Array, Array]:
+        return self.actor(self.weights, self.actor.preprocessor(self.weights, inputs), memory)
 
     def check_fits(self, observations: Layout, actions: Layout, env_name: str) -> None:
         """Refuse an env whose spaces are not those that the policy was trained on."""
-        own_observations, own_actions = self.actor.encoder.layout, self.actor.decoder.layout
+        own_observations, own_actions = self.actor.preprocessor.layout, self.actor.decoder.layout
         if not own_observations.fits(observations):
             raise ConfigError(
                 f"the policy observes {own_observations}, but {env_name} gives {observations}. "
@@ -80,88 +140,53 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        actor = self.actor
-        tensors = {**self.weights, _SCALE: actor.decoder.scale, _OFFSET: actor.decoder.offset}
-        if not all(map(all_finite, tensors.values())):
-            raise DivergedError(f"the policy's weights are not finite, so {path} was not written.")
-        header = {
-            "format": FORMAT_VERSION,
-            "actor": actor.kind,
-            "hidden": actor.network.sizes[1:-1],
-            "activation": actor.network.activation,
-            "normalize": actor.encoder.normalize,
-            "observation_space": spaces.describe(self.observation_space),
-            "action_space": spaces.describe(self.action_space),
-            "origin": self.origin,
-        }
-        text = json.dumps(header)
-        metadata = {_HEADER_KEY: text, "crc32": _checksum(text, tensors)}
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(Path(path), safetensors.numpy.save(tensors, metadata))
+        write_policy(path, self.actor, self.weights, self.origin)
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Open a policy file. No code runs, and nothing that the file names is imported."""
-    if not Path(path).is_file():
-        hint = "It is a folder" if Path(path).is_dir() else "There is no such file"
-        raise PolicyFileError(f"cannot open the policy {path}. {hint}.")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if _HEADER_KEY not in metadata:
-                raise PolicyFileError(f"{path} is a safetensors file, but not a canter policy.")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        header = json.loads(metadata[_HEADER_KEY])
-        if header["format"] > FORMAT_VERSION:
-            raise PolicyFileError(
-                f"{path} has policy format {header['format']}, and this canter reads up to "
-                f"{FORMAT_VERSION}. Upgrade canter."
-            )
-        if metadata["crc32"] != _checksum(metadata[_HEADER_KEY], tensors):
-            raise ValueError("its checksum does not match")
-        return _restore(header, tensors)
-    except PolicyFileError:
-        raise
-    except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
-        raise PolicyFileError(f"{path} is damaged or not a policy file: {error}") from None
+def load_policy(
+    path: str | os.PathLike[str], *, encoder: Any = None, network: Any = None
+) -> Policy:
+    """Open a policy file. No code runs, and nothing that the file names is imported.
+
+    A policy that was trained with your own `encoder` or `network` needs that given again.
+    """
+    file = PolicyFile(path)
+    return Policy(*file.restore({"encoder": encoder, "network": network}), file.origin)
 
 
-def _restore(header: dict[str, Any], tensors: Weights) -> Policy:
-    encoder = Encoder(Layout(spaces.restore(header["observation_space"])), header["normalize"])
-    scaling = tensors.pop(_SCALE), tensors.pop(_OFFSET)
-    decoder = Decoder(Layout(spaces.restore(header["action_space"])), scaling)
-    hidden = checked("hidden", header["hidden"], tuple[Count, ...])
-    activation = checked("activation", header["activation"], Activation)
-    actor = ACTORS[header["actor"]](encoder, decoder, hidden, activation)
-    if {name: array.shape for name, array in tensors.items()} != actor.policy_shapes:
-        raise ValueError("its arrays do not match its network")
-    return Policy(actor, tensors, header["origin"])
-
-
-def _checksum(header: str, tensors: Weights) -> str:
-    value = zlib.crc32(header.encode())
-    for name in sorted(tensors):
-        value = zlib.crc32(tensors[name].tobytes(), value)
-    return f"{value:08x}"
-
-
-def as_batch(layout: Layout, observation: Any) -> tuple[Leaves, bool]:
-    """The checked leaves of one observation or a batch, as a batch, and whether it was just one."""
-    try:
-        leaves = [np.asarray(leaf) for leaf in layout.split(observation)]
-    except (LookupError, TypeError, ValueError) as error:
+def as_inputs(actor: Actor, observation: Any, action_mask: Any) -> tuple[Leaves, bool]:
+    """As `as_batch`, with any mask as the last leaf."""
+    leaves, single = as_batch(actor.preprocessor.layout, observation)
+    if action_mask is None and not actor.preprocessor.masked:
+        return leaves, single
+    if not actor.preprocessor.masked:
+        raise ConfigError("this policy was trained without action masks, so it takes none.")
+    if action_mask is None:
         raise ConfigError(
-            f"the observation does not have the form of {layout} ({error}). "
-            "Note that env.reset() returns (observation, info)."
+            "this policy was trained with action masks, and knows nothing of forbidden actions. "
+            "Pass the env's mask, as in action_mask=info['action_mask']."
+        )
+    masks = [action_mask] if single else action_mask
+    return (*leaves, checked_mask(masks, actor.decoder.choices, len(leaves[0]))), single
+
+
+def as_batch(layout: Layout, value: Any, noun: str = "observation") -> tuple[Leaves, bool]:
+    """The checked leaves of one value or a batch, as a batch, and whether it was just one."""
+    try:
+        leaves = [np.asarray(leaf) for leaf in layout.split(value)]
+    except (LookupError, TypeError, ValueError) as error:
+        note = " Note that env.reset() returns (observation, info)." * (noun == "observation")
+        raise ConfigError(
+            f"the {noun} does not have the form of {layout} ({error}).{note}"
         ) from None
     single = leaves[0].shape == layout.shapes[0]
     batch = () if single else leaves[0].shape[:1]
     for index, (leaf, shape) in enumerate(zip(leaves, layout.shapes, strict=True)):
         if leaf.shape != batch + shape or leaf.dtype.kind not in "biuf":
             raise ConfigError(
-                f"the {layout.label(index, 'observation')} is {leaf.dtype} of shape {leaf.shape}. "
+                f"the {layout.label(index, noun)} is {leaf.dtype} of shape {leaf.shape}. "
                 f"Expected numbers of shape {shape}, or a batch of them along a first axis."
             )
         if leaf.dtype.kind == "f" and not all_finite(leaf):
-            raise ConfigError(f"the {layout.label(index, 'observation')} holds NaN or infinity.")
+            raise ConfigError(f"the {layout.label(index, noun)} holds NaN or infinity.")
     return tuple([leaf[None] for leaf in leaves] if single else leaves), single

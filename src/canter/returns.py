@@ -50,3 +50,42 @@ def gae(
     """Generalised advantage estimates (Schulman et al., 2016). Lambda 0 gives the TD errors."""
     td_error = td_target(reward, terminated, next_value, gamma) - value
     return discounted_sums(td_error, terminated | truncated, gamma * gae_lambda)
+
+
+def vtrace(
+    reward: PerStep,
+    value: PerStep,
+    next_value: PerStep,
+    terminated: PerStep,
+    truncated: PerStep,
+    log_ratio: PerStep,
+    gamma: Scalar,
+    trace_lambda: Scalar,
+) -> tuple[PerStep, PerStep]:
+    """V-trace (Espeholt et al., 2018): each step's value target less its value, and its advantage.
+
+    `log_ratio` is of the learner's probability of each action to the actor's. Both weights are
+    clipped at 1. The advantage lacks its own step's weight, which a policy loss applies. Where the
+    two policies agree, both results are those of `gae`.
+    """
+    xp = reward.__array_namespace__()
+    weight = xp.exp(xp.minimum(log_ratio, 0.0))
+    td_error = td_target(reward, terminated, next_value, gamma) - value
+    discount = xp.where(terminated | truncated, 0.0, gamma * trace_lambda)
+    gap = accumulate(weight * td_error, weight * discount, xp.zeros_like(value[0]), reverse=True)
+    return gap, td_error + discount * xp.concat([gap[1:], xp.zeros_like(gap[:1])])
+
+
+def n_step(
+    reward: PerStep, terminated: PerStep, counted: PerStep, gamma: Scalar
+) -> tuple[PerEnv, PerEnv]:
+    """The discounted sum of the `counted` steps up to any termination, and the factor of the value
+    that follows them. The first step always counts.
+    """
+    xp = reward.__array_namespace__()
+    total, discount = reward[0], xp.where(terminated[0], 0.0, gamma)
+    if len(reward) == 1:
+        return total, discount
+    factors = xp.where(counted, xp.where(terminated, 0.0, gamma), 1.0)
+    discounts = xp.cumprod(factors, axis=0)
+    return total + xp.sum(discounts[:-1] * reward[1:], axis=0, where=counted[1:]), discounts[-1]

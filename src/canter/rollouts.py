@@ -1,5 +1,6 @@
 """Collecting experience with any way of acting."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -10,8 +11,9 @@ from canter.acting import action_leaves, call_on_batch
 from canter.arrays import Leaves
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
-from canter.envs.vector.interface import Step
+from canter.envs.vector.interface import Envs, Step
 from canter.envs.vector.make import Placement, open_envs, release
+from canter.envs.vector.masks import MaskedEnvs
 from canter.errors import ConfigError, EnvError
 from canter.evaluation import DEFAULT_MAX_STEPS
 from canter.policy import Policy
@@ -68,6 +70,9 @@ class Sampler:
         self.envs.action_space.seed(int(self._rng.integers(2**31)))
         self._restarts, self._resets = itertools.count(), 0
         self._observation: Leaves | None = None
+        self._stepped: Envs = self.envs
+        """The envs, with their action masks if the actor needs those."""
+        self._memory: np.ndarray | None = None
 
     def segment(self, length: int) -> Trajectory:
         """The next `length` steps of every env, as (time, env). Episodes roll on between calls."""
@@ -103,7 +108,7 @@ class Sampler:
                     ended = taken[-1][2].terminated | taken[-1][2].truncated
                     if (ended & ~done).any():
                         done |= ended
-                        self.envs.rest(np.flatnonzero(done).tolist())
+                        self._stepped.rest(np.flatnonzero(done).tolist())
                 segment = self._assemble(taken)
                 found += [segment.of_env(env).split()[0] for env in range(wanted)]
         finally:
@@ -114,13 +119,16 @@ class Sampler:
         seeds = env_seeds(
             self._seed, Stream.TRAINING_ENVS, self.envs.num_envs, next(self._restarts)
         )
-        self._observation, self._resets = self.envs.restart(seeds), self.envs.resets
+        self._observation, self._resets = self._stepped.restart(seeds), self.envs.resets
+        self._memory = None
 
     def _step(self, act: Callable[[Leaves], _Choice]) -> tuple[Leaves, _Choice, Step]:
         observation = self._observation
         assert observation is not None
         choice = act(observation)
-        step = self.envs.advance(choice.action)
+        step = self._stepped.advance(choice.action)
+        if self._memory is not None:
+            self._memory = self._memory * ~step.restarted[:, None]
         self._observation = step.observation
         return observation, choice, step
 
@@ -132,8 +140,8 @@ class Sampler:
             return _Choice(envs.action_layout.split(envs.action_space.sample()))
 
         def by_policy(observation: Leaves) -> _Choice:
-            output, network = actor.output(observation), actor.actor
-            drawn = actor.weights, output, network.numpy_noise(self._rng, (len(output),))
+            (output, self._memory), network = actor.output(observation, self._memory), actor.actor
+            drawn = actor.weights, output, network.noise.draw_numpy(self._rng, len(output))
             sample = network.sample(*drawn)
             return _Choice(network.decoder(sample), sample, network.sample_log_prob(*drawn))
 
@@ -152,6 +160,9 @@ class Sampler:
             )
             return _Choice(tuple(leaf.copy() for leaf in action), None, log_prob)
 
+        masked = isinstance(actor, Policy) and actor.masked
+        if masked != isinstance(self._stepped, MaskedEnvs):
+            self._stepped, self._observation = MaskedEnvs(envs) if masked else envs, None
         if isinstance(actor, Policy):
             actor.check_fits(envs.observation_layout, envs.action_layout, self._config.name)
             return by_policy
@@ -173,6 +184,7 @@ class Sampler:
 
         return Trajectory(
             observation=layout.join(observation),
+            action_mask=observation[-1] if isinstance(self._stepped, MaskedEnvs) else None,
             successor=layout.join(successor),
             action=self.envs.action_layout.join(
                 _stack(self.envs.action_layout, [choice.action for choice in choices])
@@ -186,11 +198,14 @@ class Sampler:
         )
 
     def _values(self, observation: Leaves) -> np.ndarray | None:
-        is_agent = isinstance(getattr(self.actor, "policy", None), Policy)
-        value = self._value or (self.actor.value if is_agent else None)
-        if value is None:
-            return None
+        policy, value = getattr(self.actor, "policy", None), self._value
         rows = [leaf.reshape(-1, *leaf.shape[2:]).copy() for leaf in observation]
+        if value is None:
+            if not isinstance(policy, Policy) or policy.recurrent:
+                return None
+            value = functools.partial(
+                self.actor.value, action_mask=rows[-1] if policy.masked else None
+            )
         values = np.array(value(self.envs.observation_layout.join(rows)), float)
         if values.size != len(rows[0]):
             raise ConfigError(f"value gave {values.size} numbers for {len(rows[0])} observations.")
@@ -207,4 +222,5 @@ class Sampler:
 
 
 def _stack(layout: Layout, batches: Sequence[Leaves]) -> Leaves:
-    return tuple(map(np.array, zip(*batches, strict=True), layout.dtypes))
+    """With any action mask, which follows the layout's leaves."""
+    return tuple(map(np.array, zip(*batches, strict=True), (*layout.dtypes, np.dtype(bool))))

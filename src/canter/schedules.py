@@ -33,9 +33,15 @@ class Clock(NamedTuple):
     def value(self, schedule: Schedule) -> Scalar:
         if not isinstance(schedule, Linear):
             return schedule
-        span = self.horizon if schedule.steps is None else schedule.steps
-        done = self.steps.__array_namespace__().minimum(self.steps / span, 1.0)
+        done = self.share(self.horizon if schedule.steps is None else schedule.steps)
         return schedule.start * (1 - done) + schedule.end * done
+
+    def share(self, span: Scalar) -> Scalar:
+        """How much of the first `span` steps has passed."""
+        done = self.steps / span
+        return (
+            min(done, 1.0) if type(done) is float else done.__array_namespace__().minimum(done, 1.0)
+        )
 
 
 def parse_schedule(name: str, value: Any) -> Schedule:

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from canter.errors import ConfigError, unknown
+from canter.importing import reference, unwritable
 
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
 Natural: TypeAlias = Annotated[int, Meta(ge=0)]
@@ -77,4 +78,11 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data from which the same settings can be made again."""
-        return {name: msgspec.to_builtins(getattr(self, name)) for name in self.names()}
+        return {name: _as_data(getattr(self, name)) for name in self.names()}
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.to_dict()
+    value = reference(value) if callable(value) else value
+    return unwritable(value) if callable(value) else msgspec.to_builtins(value)

@@ -14,6 +14,9 @@ from canter.errors import ConfigError
 Leaf: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
 Path: TypeAlias = tuple[Any, ...]
 
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+"""The keys of a goal env's observation."""
+
 
 class Layout:
     """A space, with its Dicts and Tuples opened into leaves in Gymnasium's order.
@@ -108,6 +111,29 @@ def categories(leaf: Discrete | MultiDiscrete | MultiBinary) -> tuple[list[int],
         return [2] * size, [0] * size
     counts = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
     return np.ravel(counts).tolist(), np.ravel(leaf.start).tolist()
+
+
+def choices(actions: Layout) -> list[int]:
+    """How many choices each discrete element has."""
+    return [n for leaf in actions.leaves if not isinstance(leaf, Box) for n in categories(leaf)[0]]
+
+
+def checked_mask(masks: Any, counts: Sequence[int], batch: int) -> np.ndarray:
+    """A batch of action masks as (batch, choices). Each is flat, or in parts by element."""
+    try:
+        if not (isinstance(masks, np.ndarray) and masks.dtype != object):
+            masks = np.array([np.concatenate([np.ravel(part) for part in mask]) for mask in masks])
+        allowed = masks.reshape(batch, sum(counts)) != 0
+        if masks.dtype.kind not in "biuf" or (masks.reshape(allowed.shape) != allowed).any():
+            raise ValueError
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"an action mask must be {sum(counts)} ones and zeros, one for each choice, "
+            f"not {masks[0] if np.iterable(masks) and len(masks) == batch else masks}."
+        ) from None
+    if not np.logical_or.reduceat(allowed, np.cumsum([0, *counts[:-1]]), axis=1).all():
+        raise ConfigError("an action mask forbids every choice.")
+    return allowed.view(np.int8)
 
 
 def describe(space: Any) -> dict[str, Any]:

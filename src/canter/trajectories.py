@@ -25,6 +25,8 @@ class Trajectory:
     observation: Any = None
     action: Any = None
     """As the env received it."""
+    action_mask: np.ndarray | None = None
+    """Of each observation, if the policy takes masks."""
     successor: Any = None
     """Where each action led. At an episode's end, that is its final observation."""
     sample: np.ndarray | None = None

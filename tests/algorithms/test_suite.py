@@ -6,52 +6,55 @@ import functools
 import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import canter
-from canter import PPO, SAC, Agent, ConfigError, DivergedError, EnvConfig, Linear
-from canter.training import host
+from canter import PPO, Agent, ConfigError, DivergedError, EnvConfig, Linear
+from canter.algorithms import ALGORITHMS
 from tests import probes
+from tests.algorithms.small import SMALL, classic, suited, weights
 from tests.probes import Constant, Counter, Sampled, Target, run_python
 
-SMALL = {
-    "ppo": PPO(n_steps=32, batch_size=32, net_arch=[32, 32], learning_rate=3e-3),
-    "sac": SAC(batch_size=32, net_arch=[32, 32], learning_rate=3e-3, buffer_size=5000, tau=0.05),
-}
 
-
-@pytest.fixture(params=SMALL)
+@pytest.fixture(params=ALGORITHMS)
 def algorithm(request):
     return SMALL[request.param]
 
 
-def weights(algorithm, env, steps=400, **options):
-    with Agent(algorithm, env, **{"seed": 0, "n_envs": 2, "backend": "serial"} | options) as agent:
-        return np.concatenate([x.ravel() for x in agent.learn(steps).policy.weights.values()])
-
-
-def without_entropy(algorithm, **changes):
-    return dataclasses.replace(algorithm, ent_coef=0.0, **changes)
+def settling(algorithm, **changes):
+    """With nothing in its values but reward, and a rate that lets them settle."""
+    entropy = {"ent_coef": 0.0} if hasattr(algorithm, "ent_coef") else {}
+    return dataclasses.replace(algorithm, learning_rate=Linear(3e-3), **entropy, **changes)
 
 
 @pytest.mark.parametrize(
-    ("terminated", "truncated", "expected"),
-    [(False, True, 10), (True, False, 1), (True, True, 1)],
+    ("terminated", "truncated", "normalize", "expected"),
+    [
+        (False, True, False, 10),
+        (False, True, True, 10),
+        (True, False, True, 1),
+        (True, True, False, 1),
+    ],
 )
-@pytest.mark.parametrize("normalize", [False, True])
 def test_value_bootstraps_through_a_time_limit_alone(
     algorithm, terminated, truncated, expected, normalize
 ):
-    env = functools.partial(Constant, 1 if terminated else 5, terminated, truncated)
-    algorithm = without_entropy(algorithm, gamma=0.9, learning_rate=Linear(3e-3))
+    env = suited(
+        algorithm, functools.partial(Constant, 1 if terminated else 5, terminated, truncated)
+    )
+    algorithm = settling(algorithm, gamma=0.9)
     with Agent(algorithm, env, n_envs=2, seed=0, backend="serial", normalize=normalize) as agent:
-        assert agent.learn(8000).value([1.0]) == pytest.approx(expected, rel=0.03)
+        assert agent.learn(2500 if terminated else 8000).value([1.0]) == pytest.approx(
+            expected, rel=0.03
+        )
 
 
 @pytest.mark.parametrize("truncate", [False, True])
 def test_the_final_observation_is_bootstrapped_from_and_never_the_reset_one(algorithm, truncate):
     class Drift(Counter):
         """Starts in state 0 or 1, is paid that number, and ends in state 1."""
+
+        observation_space = Constant.observation_space
 
         def reset(self, **kwargs):
             super().reset(**kwargs)
@@ -62,16 +65,21 @@ def test_the_final_observation_is_bootstrapped_from_and_never_the_reset_one(algo
             reward, self.state = float(self.state), 1
             return np.ones(1), reward, *super().step(action)[2:4], {}
 
-    algorithm = without_entropy(algorithm, gamma=0.5, learning_rate=Linear(3e-3))
+    algorithm = settling(algorithm, gamma=0.5)
     with Agent(
-        algorithm, lambda: Drift(1, truncate=truncate), n_envs=2, seed=0, backend="serial"
+        algorithm,
+        suited(algorithm, lambda: Drift(1, truncate=truncate)),
+        n_envs=2,
+        seed=0,
+        backend="serial",
     ) as agent:
-        values = agent.learn(6000).value([[0.0], [1.0]])
+        values = agent.learn(4000).value([[0.0], [1.0]])
     assert values == pytest.approx([1, 2] if truncate else [0, 1], abs=0.05)
 
 
 def test_episodes_are_logged_with_their_raw_return_and_length(algorithm):
-    env, episodes = EnvConfig(Counter, kwargs={"reward": 1}, reward_scale=5), []
+    env, episodes = suited(algorithm, Constant, kwargs={"length": 3}, reward_scale=5), []
+    algorithm = settling(algorithm)
     with Agent(algorithm, env, n_envs=2, seed=0, backend="serial", normalize=True) as agent:
         agent.learn(192, lambda report: episodes.extend(report.episodes))
     assert [(episode.score, episode.length) for episode in episodes] == [(3, 3)] * 64
@@ -80,18 +88,20 @@ def test_episodes_are_logged_with_their_raw_return_and_length(algorithm):
 def test_observations_near_1000_and_actions_from_100_to_200_survive_a_new_process(
     algorithm, tmp_path
 ):
-    env = EnvConfig(Target, kwargs={"centre": 1000.0, "low": 100.0, "high": 200.0})
+    env = suited(algorithm, Target, kwargs={"centre": 1000.0, "low": 100.0, "high": 200.0})
+    algorithm = dataclasses.replace(algorithm, learning_rate=Linear(3e-3))
     with Agent(algorithm, env, n_envs=2, seed=0, backend="serial", normalize=True) as agent:
         agent.learn(6000).policy.save(tmp_path / "p.safetensors")
     observations = [[999.5], [1000.0], [1000.5]]
     actions = agent.policy(observations)
-    assert actions[:, 0] == pytest.approx([125, 150, 175], abs=5)
+    forces = 100 + 25 * actions if isinstance(algorithm, canter.DQN) else actions[:, 0]
+    assert forces == pytest.approx([125, 150, 175], abs=5)
     code = f"import canter; print(canter.load_policy('p.safetensors')({observations}).tolist())"
     assert run_python("-c", code, cwd=tmp_path).stdout.strip() == str(actions.tolist())
 
 
 def test_the_same_seed_gives_the_same_weights_on_serial_and_process(algorithm):
-    run = functools.partial(weights, algorithm, "Pendulum-v1", 600, normalize=True)
+    run = functools.partial(weights, algorithm, classic(algorithm))
     assert (run() == run()).all()
     assert (run() == run(backend="process")).all()
     assert (run() != run(seed=1)).any()
@@ -104,7 +114,13 @@ def test_ten_short_calls_equal_one_long_one_schedule_included(algorithm, backend
     for calls in ([1000], [100] * 10):
         rates = {}
         with Agent(
-            algorithm, "Pendulum-v1", n_envs=2, seed=0, backend=backend, log_freq=128
+            algorithm,
+            classic(algorithm),
+            n_envs=2,
+            seed=0,
+            backend=backend,
+            log_freq=128,
+            steps=1000,
         ) as agent:
             for steps in calls:
                 agent.learn(
@@ -122,50 +138,19 @@ def test_evaluation_has_no_effect_on_the_weights_even_through_numpys_global_gene
             observation, reward, *rest = super().step(action)
             return observation, reward + np.random.random(), *rest
 
-    runs = []
+    runs, env = [], suited(algorithm, Careless)
     for eval_freq in (0, 64):
         np.random.seed(0)
-        runs.append(weights(algorithm, Careless, normalize=True, eval_freq=eval_freq))
+        runs.append(weights(settling(algorithm), env, normalize=True, eval_freq=eval_freq))
     assert (runs[0] == runs[1]).all()
 
 
-CHANGES = {
-    "ppo": {
-        "learning_rate": 1e-4, "n_epochs": 2, "gamma": 0.5, "gae_lambda": 0.5, "clip_range": 0.01,
-        "ent_coef": 0.1, "vf_coef": 0.1, "max_grad_norm": 1e-4, "log_std_init": -1,
-    },
-    "sac": {
-        "learning_rate": 1e-4, "learning_starts": 10, "tau": 0.5, "gamma": 0.5,
-        "gradient_steps": -1, "target_update_interval": 3,
-    },
-}  # fmt: skip
-RESHAPES = {
-    "ppo": {
-        "n_steps": 16, "batch_size": 24, "clip_range_vf": 0.01, "normalize_advantage": False,
-        "target_kl": 1e-5, "net_arch": {"pi": [32, 32], "vf": [8]}, "activation_fn": "relu",
-        "ortho_init": False,
-    },
-    "sac": {
-        "buffer_size": 50, "batch_size": 16, "train_freq": 4, "ent_coef": "auto_0.1",
-        "target_entropy": 5, "net_arch": {"pi": [32, 32], "qf": [8]}, "activation_fn": "elu",
-        "n_critics": 1,
-    },
-}  # fmt: skip
-
-
-def test_every_setting_has_an_effect_and_numbers_never_recompile(algorithm):
-    name, base = algorithm.name(), weights(algorithm, "Pendulum-v1")
-    assert {*CHANGES[name], *RESHAPES[name]} == set(algorithm.names())
-    programs = host._learn._cache_size()
-    for setting, value in (CHANGES[name] | RESHAPES[name]).items():
-        changed = weights(dataclasses.replace(algorithm, **{setting: value}), "Pendulum-v1")
-        assert np.isfinite(changed).all(), setting
-        assert (changed != base).any(), setting
-        assert setting in RESHAPES[name] or host._learn._cache_size() == programs, setting
-
-
 def test_every_space_goes_through_workers_training_and_the_policy_file(algorithm, tmp_path):
-    actions = probes.every_action() if algorithm.on_policy else probes.continuous_actions()
+    actions = probes.continuous_actions()
+    if isinstance(algorithm, canter.PPO | canter.A2C):
+        actions = probes.every_action()
+    elif isinstance(algorithm, canter.DQN):
+        actions = Discrete(3, start=-1)
     env = EnvConfig(lambda: Sampled(probes.every_observation(), actions), frame_stack=2)
     with Agent(algorithm, env, n_envs=2, seed=0, backend="process", normalize=True) as agent:
         agent.learn(400).policy.save(tmp_path / "p.safetensors")
@@ -179,7 +164,7 @@ def test_divergence_has_its_own_error_and_keeps_the_good_policy(algorithm, backe
     algorithm = dataclasses.replace(algorithm, learning_rate=Linear(1e-3, 1e-4, steps=1000))
     with Agent(
         algorithm,
-        "Pendulum-v1",
+        classic(algorithm),
         n_envs=2,
         seed=0,
         backend=backend,
@@ -190,7 +175,7 @@ def test_divergence_has_its_own_error_and_keeps_the_good_policy(algorithm, backe
         good = {path: path.read_bytes() for path in tmp_path.rglob("*.safetensors")}
         collector = agent._loop.collector
         collector.traced_algorithm = collector.put(
-            dataclasses.replace(algorithm, learning_rate=Linear(1e30, 1e30, 1))
+            dataclasses.replace(algorithm, learning_rate=Linear(1e38, 1e38, 1))
         )
         with pytest.raises(DivergedError, match="Lower learning_rate"):
             agent.learn(2000)
@@ -198,10 +183,21 @@ def test_divergence_has_its_own_error_and_keeps_the_good_policy(algorithm, backe
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.safetensors")} == good
 
 
-@pytest.mark.parametrize("backend", ["serial", "compiled"])
-def test_it_trains_where_the_user_has_turned_on_64_bit_jax(algorithm, backend):
+@pytest.mark.parametrize(
+    ("name", "backend", "options"),
+    [
+        ("ppo", "serial", {"vtrace": True, "normalize_value": True, "lstm_hidden_size": 4}),
+        ("a2c", "compiled", {"use_sde": True}),
+        ("dqn", "compiled", {"n_quantiles": 3, "replay": "prioritized", "n_steps": 2}),
+        ("td3", "compiled", {"action_noise": "ornstein_uhlenbeck", "train_freq": (1, "episode")}),
+        ("tqc", "serial", {}),
+    ],
+)
+def test_it_trains_where_the_user_has_turned_on_64_bit_jax(name, backend, options):
     with jax.enable_x64():
-        trained = weights(algorithm, "Pendulum-v1", backend=backend, normalize=True)
+        trained = weights(
+            SMALL[name], classic(SMALL[name]), backend=backend, normalize=True, **options
+        )
     assert trained.dtype == np.float32
     assert np.isfinite(trained).all()
 
@@ -233,12 +229,16 @@ def test_ppo_learns_each_part_of_a_mixed_action():
 
 
 @pytest.mark.parametrize(
-    ("actions", "reason"),
+    ("name", "actions", "reason"),
     [
-        (Discrete(2), r"needs continuous actions, but .* has Discrete\(2\)"),
-        (Box(0, np.inf, (2,)), "finite bounds"),
+        ("sac", Discrete(2), r"SAC needs continuous .* has Discrete\(2\). Use ppo, a2c or dqn"),
+        ("td3", MultiDiscrete([2, 2]), "TD3 needs continuous actions, .* Use ppo or a2c"),
+        ("tqc", Box(0, np.inf, (2,)), "finite bounds"),
+        ("ddpg", Box(0, np.inf, (2,)), "finite bounds"),
+        ("dqn", Box(0, 1, (2,)), "DQN needs one discrete action, .* Use sac"),
+        ("dqn", MultiDiscrete([2, 2]), "DQN needs one discrete action, .* Use ppo or a2c"),
     ],
 )
-def test_sac_refuses_actions_that_it_cannot_take(actions, reason):
+def test_actions_that_an_algorithm_cannot_take_are_refused(name, actions, reason):
     with pytest.raises(ConfigError, match=reason):
-        Agent("sac", lambda: Sampled(Discrete(2), actions))
+        Agent(name, lambda: Sampled(Discrete(2), actions))

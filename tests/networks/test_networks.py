@@ -5,9 +5,12 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from hypothesis import given
 
-from canter.networks.actors import GaussianCategorical, Noise
+from canter.networks.actors import LOG_STD, GaussianCategorical
 from canter.networks.decoder import Decoder
-from canter.networks.encoder import Encoder
+from canter.networks.encoders import Encoder
+from canter.networks.network import Architecture
+from canter.networks.noise import Noise
+from canter.networks.preprocessor import Preprocessor
 from canter.networks.mlp import MLP
 from canter.spaces import Layout, is_image
 from tests.strategies import spaces
@@ -22,13 +25,15 @@ def test_flattening_follows_gymnasium_with_images_scaled(space):
         gymnasium.spaces.flatten(leaf, value) / (255 if is_image(leaf) else 1)
         for leaf, value in zip(layout.leaves, leaves, strict=True)
     ]
-    features = Encoder(layout, False)({}, tuple(np.asarray(leaf)[None] for leaf in leaves))
+    preprocess, batch = Preprocessor(layout, False), tuple(np.asarray(x)[None] for x in leaves)
+    features = Encoder("", preprocess, "flatten")({}, preprocess({}, batch))
     assert features.dtype == np.float32
     assert features[0] == pytest.approx(np.concatenate(expected), rel=1e-6)
 
 
 def test_blackjack_gives_45_values():
-    assert Encoder(Layout(gymnasium.make("Blackjack-v1").observation_space), True).size == 45
+    layout = Layout(gymnasium.make("Blackjack-v1").observation_space)
+    assert Encoder("", Preprocessor(layout, True), "auto").size == 45
 
 
 def test_bounds_are_rescaled_and_missing_ones_are_not():
@@ -61,9 +66,11 @@ def test_activations(activation, expected, xp):
 @pytest.fixture
 def mixed():
     actions = Layout(Tuple([Discrete(2), Box(-1, 1, (1,)), MultiDiscrete([3])]))
-    actor = GaussianCategorical(Encoder(Layout(Box(0, 1)), False), Decoder(actions), (), "tanh")
+    actor = GaussianCategorical(
+        Preprocessor(Layout(Box(0, 1)), False), Decoder(actions), Architecture((), "tanh")
+    )
     output = np.float32([[0.5, *np.log([0.25, 0.75]), *np.log([1, 2, 7])]])
-    return actor, {actor.LOG_STD: np.log(np.float32([2]))}, output
+    return actor, {LOG_STD: np.log(np.float32([2]))}, output
 
 
 def test_log_probability_is_that_of_the_unclipped_sample(mixed):
@@ -78,7 +85,10 @@ def test_log_probability_is_that_of_the_unclipped_sample(mixed):
 
 def test_samples_follow_the_distribution_and_its_entropy(mixed):
     actor, weights, output = mixed
-    output, noise = output.repeat(50_000, 0), actor.numpy_noise(np.random.default_rng(0), (50_000,))
+    output, noise = (
+        output.repeat(50_000, 0),
+        actor.noise.draw_numpy(np.random.default_rng(0), 50_000),
+    )
     sample = actor.sample(weights, output, noise)
     assert (sample[:, 0].mean(), sample[:, 0].std()) == pytest.approx((0.5, 2), abs=0.03)
     assert np.bincount(sample[:, 2].astype(int)) / 50_000 == pytest.approx(

@@ -4,22 +4,27 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from gymnasium.spaces import MultiBinary, Tuple
 
-from canter.algorithms.fields import register_settings
-from canter.arrays import Array, Leaves, Scalar
+from canter.algorithms.architecture import NetworkSettings
+from canter.arrays import Array, Leaves, PerEnv, Scalar
 from canter.experience import Rollout
-from canter.networks.actors import Actor, Noise
+from canter.fields import register_settings
+from canter.networks.actors import Actor
 from canter.networks.decoder import Decoder
-from canter.networks.encoder import Encoder
+from canter.networks.noise import Noise
+from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Weights
 from canter.schedules import Clock
-from canter.settings import Settings
+from canter.settings import Fraction
 from canter.spaces import Layout
 
 Metrics: TypeAlias = dict[str, Scalar]
+Carry: TypeAlias = dict[str, Array]
+"""What acting keeps from step to step, with a row for each env."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,32 +35,57 @@ class Task:
     actions: Layout
     n_envs: int
     normalize_observations: bool
+    masked: bool = False
+    frame_stack: int = 1
+    """How many frames each image is known to hold along its first axis, the newest last."""
+    judge: Callable[[Array, Array], Any] | None = None
+    """A compiled goal env's rewards and terminations, for batches of goals."""
 
     @functools.cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.observations, self.normalize_observations)
+    def preprocessor(self) -> Preprocessor:
+        return Preprocessor(self.observations, self.normalize_observations, self.masked)
 
     @functools.cached_property
     def decoder(self) -> Decoder:
         return Decoder(self.actions)
 
+    @functools.cached_property
+    def inputs(self) -> Layout:
+        """The observation, and after it any action mask."""
+        if not self.masked:
+            return self.observations
+        return Layout(Tuple([self.observations.space, MultiBinary(sum(self.decoder.choices))]))
+
 
 class Lens(NamedTuple):
     """Raw experience as the networks should see it, under the current statistics."""
 
-    features: Callable[[Leaves], Array]
+    features: Callable[[Leaves], Leaves]
     reward: Callable[[Array], Array]
 
 
-@dataclasses.dataclass(frozen=True)
-class Algorithm(Settings, abc.ABC):
+class Moment(NamedTuple):
+    """When an action is taken."""
+
+    tick: Scalar
+    """Steps that each env has taken."""
+    first: PerEnv
+    """Whether the observation starts an episode."""
+    horizon: Scalar
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.tick * float(len(self.first)), self.horizon)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Algorithm(NetworkSettings, abc.ABC):
     """Settings are a pytree. Their numbers are traced, so a new value never recompiles, except
     for those made with `shaping`, which fix the shapes of arrays.
     """
 
-    on_policy: ClassVar[bool]
-    """If false, envs may be stepped by an actor one update old, while that update runs."""
-    gamma: Any
+    gamma: Fraction = 0.99
+    """The discount."""
 
     def __init_subclass__(cls) -> None:
         register_settings(cls)
@@ -67,8 +97,14 @@ class Algorithm(Settings, abc.ABC):
     @property
     @abc.abstractmethod
     def rollout_length(self) -> int:
-        """The steps that each env takes between updates."""
+        """The steps that each env takes in a cycle."""
 
+    @property
+    @abc.abstractmethod
+    def tolerates_lag(self) -> bool:
+        """Whether envs may be stepped by an actor one update old, while that update runs."""
+
+    @abc.abstractmethod
     def check(self, task: Task, env_name: str) -> None:
         """Refuse a task that the algorithm cannot learn."""
 
@@ -82,11 +118,27 @@ class Algorithm(Settings, abc.ABC):
     @abc.abstractmethod
     def actor_weights(self, task: Task, state: Any) -> Weights: ...
 
+    def noise(self, task: Task) -> Noise:
+        """How many draws `explore` takes for each action."""
+        return self.actor(task).noise
+
+    def first_carry(self, task: Task) -> Carry:
+        return {}
+
     @abc.abstractmethod
     def explore(
-        self, actor: Actor, weights: Weights, features: Array, noise: Noise, steps: Scalar
-    ) -> tuple[Array, Any]:
-        """Actions to train on, and anything to keep with them. Runs on NumPy and on JAX."""
+        self,
+        actor: Any,
+        weights: Weights,
+        features: Leaves,
+        carry: Carry,
+        noise: Noise,
+        moment: Moment,
+    ) -> tuple[Array, Leaves, Carry]:
+        """Actions to train on, arrays to keep with them, and the next carry.
+
+        It runs on NumPy and on JAX.
+        """
 
     @abc.abstractmethod
     def update(
@@ -95,5 +147,5 @@ class Algorithm(Settings, abc.ABC):
         """Learn from one cycle's experience. A metric that is NaN is not logged."""
 
     @abc.abstractmethod
-    def value(self, task: Task, state: Any, features: Array) -> Array:
+    def value(self, task: Task, state: Any, features: Leaves) -> Array:
         """The critic's estimate of the discounted return."""

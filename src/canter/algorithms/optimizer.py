@@ -1,4 +1,4 @@
-"""Adam, on weights that are packed into one vector."""
+"""Optimisers, on weights that are packed into one vector."""
 
 from typing import Any, NamedTuple
 
@@ -8,23 +8,30 @@ import optax
 
 from canter.arrays import Array, Scalar
 
+_ADAM = optax.scale_by_adam()
+
 
 class Trained(NamedTuple):
-    """A vector of weights with its optimiser's state."""
+    """A vector of weights with its optimiser's state. `rule` is an Optax transformation."""
 
     vector: Array
-    adam: Any
+    moments: Any
 
     @classmethod
-    def start(cls, vector: np.ndarray) -> "Trained":
+    def start(cls, vector: np.ndarray, rule: Any = _ADAM) -> "Trained":
         """Made of NumPy arrays, so that starting a run compiles nothing."""
-        adam = jax.eval_shape(optax.scale_by_adam().init, vector)
-        return cls(vector, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), adam))
+        moments = jax.eval_shape(rule.init, vector)
+        return cls(vector, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments))
 
-    def descend(self, gradient: Array, learning_rate: Scalar, eps: float = 1e-8) -> "Trained":
-        direction, adam = optax.scale_by_adam(eps=eps).update(gradient, self.adam)
-        return Trained(self.vector - learning_rate * direction, adam)
+    def descend(self, gradient: Array, learning_rate: Scalar, rule: Any = _ADAM) -> "Trained":
+        direction, moments = rule.update(gradient, self.moments)
+        return Trained(self.vector - learning_rate * direction, moments)
 
 
 def clip_norm(gradient: Array, max_norm: Scalar) -> Array:
     return gradient * jax.numpy.minimum(1.0, max_norm / (jax.numpy.linalg.norm(gradient) + 1e-6))
+
+
+def follow(target: Array, vector: Array, tau: Scalar) -> Array:
+    """Move a target network's weights a share of the way to `vector`."""
+    return target + tau * (vector - target)

@@ -2,26 +2,23 @@
 
 import dataclasses
 import math
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from msgspec import Meta
 
-from canter.algorithms.fields import hidden_layers, scheduled, shaping, widths
-from canter.algorithms.interface import Algorithm, Lens, Metrics, Task
-from canter.algorithms.optimizer import Trained
-from canter.arrays import Array, Scalar
-from canter.errors import ConfigError
-from canter.experience import Rollout
-from canter.networks.actors import Actor, Noise, SquashedGaussian
-from canter.networks.mlp import MLP, Activation
-from canter.networks.weights import Shapes, Weights, pack, unpack
-from canter.replay.uniform import Replay
-from canter.returns import td_target
-from canter.schedules import Clock, Schedule
-from canter.settings import Count, Fraction, Natural, NonNegative, Positive, checked
+from canter.algorithms.actor_critic import ActorCritic, td_sizes
+from canter.algorithms.exploration import StateDependent
+from canter.algorithms.interface import Carry, Metrics, Moment, Task
+from canter.algorithms.off_policy import Batch
+from canter.algorithms.optimizer import Trained, follow
+from canter.arrays import Array, Leaves, Scalar
+from canter.fields import parsed
+from canter.networks.actors import LOG_STD, Actor, SquashedGaussian
+from canter.networks.noise import Noise
+from canter.networks.weights import Weights, pack, unpack
+from canter.settings import Count, NonNegative, Positive, checked
 
 
 class Networks(NamedTuple):
@@ -29,19 +26,6 @@ class Networks(NamedTuple):
     critics: Trained
     targets: Array
     log_ent_coef: Trained
-
-
-class State(NamedTuple):
-    networks: Networks
-    replay: Replay
-
-
-class Batch(NamedTuple):
-    features: Array
-    action: Array
-    reward: Array
-    terminated: Array
-    next_features: Array
 
 
 def _parse_ent_coef(name: str, value: Any) -> Any:
@@ -57,178 +41,106 @@ def _parse_target_entropy(name: str, value: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SAC(Algorithm):
+class SAC(ActorCritic, StateDependent):
     """SAC, for bounded continuous actions."""
 
-    on_policy = False
+    default_net_arch = (256, 256)
+    loss_names = ("actor_loss", "critic_loss", "ent_coef", "ent_coef_loss")
 
-    learning_rate: Schedule = scheduled(3e-4)
-    """Adam's step size, for the actor, the critics and the temperature."""
-    buffer_size: Count = shaping(1_000_000)
-    """Transitions that replay holds, over all envs."""
-    learning_starts: Natural = 100
-    """Env steps of uniformly random actions before the first update."""
-    batch_size: Count = shaping(256)
-    """Transitions in a minibatch."""
-    tau: Fraction = 0.005
-    """How far the target critics move toward the critics at each of their updates."""
-    gamma: Fraction = 0.99
-    """The discount."""
-    train_freq: Count = shaping(1)
-    """Steps that each env takes between updates."""
-    gradient_steps: Annotated[int, Meta(ge=-1)] = 1
-    """Minibatches in each update. -1 means one for each env step."""
-    ent_coef: str | float = dataclasses.field(default="auto", metadata={"parse": _parse_ent_coef})
+    ent_coef: str | float = parsed("auto", _parse_ent_coef)
     """The temperature: a number, `auto` to learn it, or `auto_0.1` to learn it from 0.1."""
+    target_entropy: str | float = parsed("auto", _parse_target_entropy)
+    """What a learned temperature aims for. `auto` is minus the number of action elements."""
     target_update_interval: Count = 1
     """Minibatches between updates of the target critics."""
-    target_entropy: str | float = dataclasses.field(
-        default="auto", metadata={"parse": _parse_target_entropy}
-    )
-    """What a learned temperature aims for. `auto` is minus the number of action elements."""
-    net_arch: Any = hidden_layers((256, 256), "qf")
-    """Hidden widths: a list, or `{"pi": [...], "qf": [...]}`."""
-    activation_fn: Activation = "relu"
-    """`tanh`, `relu`, `leaky_relu`, `elu` or `silu`."""
-    n_critics: Count = shaping(2)
-    """Critics, of which the lowest value is used."""
-
-    @property
-    def rollout_length(self) -> int:
-        return self.train_freq
-
-    def check(self, task: Task, env_name: str) -> None:
-        if task.decoder.choices:
-            raise ConfigError(
-                f"SAC needs continuous actions, but {env_name} has {task.actions}. Use ppo."
-            )
-        if not task.decoder.bounded:
-            raise ConfigError(
-                f"SAC squashes actions into their bounds, but {env_name} has {task.actions}, "
-                "which lacks some. Give the action space finite bounds, or use ppo."
-            )
+    log_std_init: float = -3.0
+    """With `use_sde`, the log of the first spread of the function's weights."""
+    use_sde_at_warmup: bool = False
+    """With `use_sde`, explore by it before `learning_starts` too."""
 
     def actor(self, task: Task) -> SquashedGaussian:
-        hidden = widths(self.net_arch).actor
-        return SquashedGaussian(task.encoder, task.decoder, hidden, self.activation_fn)
+        parts = task.preprocessor, task.decoder, self.architecture(task.preprocessor)
+        return SquashedGaussian(*parts, self.use_sde, self.use_expln)
 
-    def critic(self, task: Task) -> MLP:
-        sizes = (task.encoder.size + task.decoder.n_continuous, *widths(self.net_arch).critic, 1)
-        return MLP("critic", sizes, self.activation_fn)
-
-    def critic_shapes(self, task: Task) -> Shapes:
-        """The critics' weights are stacked along a first axis."""
-        return {name: (self.n_critics, *shape) for name, shape in self.critic(task).shapes.items()}
-
-    def init(self, task: Task, rng: np.random.Generator) -> State:
+    def init_networks(self, task: Task, rng: np.random.Generator) -> Networks:
         actor = self.actor(task)
-        actor_vector = pack(actor.shapes, actor.network.init(rng))
-        each = [self.critic(task).init(rng) for _ in range(self.n_critics)]
-        critics = pack(self.critic_shapes(task), jax.tree.map(lambda *x: np.stack(x), *each))
+        spread = np.full(actor.shapes.get(LOG_STD, 0), self.log_std_init, np.float32)
+        vector = pack(actor.shapes, actor.network.init(rng) | {LOG_STD: spread})
+        critics = self.critics(task).init(rng)
         first_ent_coef = float(str(self.ent_coef).partition("auto_")[2] or 1)
         temperature = Trained.start(np.full(1, math.log(first_ent_coef), np.float32))
-        return State(
-            Networks(Trained.start(actor_vector), Trained.start(critics), critics, temperature),
-            Replay.empty(self.buffer_size, task.n_envs, task.observations, actor.n_continuous),
+        return Networks(Trained.start(vector), Trained.start(critics), critics, temperature)
+
+    def warming_up(self, moment: Moment) -> Scalar:
+        return False if self.use_sde and self.use_sde_at_warmup else super().warming_up(moment)
+
+    def position(self, moment: Moment) -> tuple[Scalar, Array]:
+        return (
+            (moment.tick, moment.first[:, None]) if self.by_episodes else super().position(moment)
         )
-
-    def actor_weights(self, task: Task, state: State) -> Weights:
-        return unpack(self.actor(task).shapes, state.networks.actor.vector)
-
-    def value(self, task: Task, state: State, features: Array) -> Array:
-        actor = self.actor(task)
-        action = actor.mode(actor.network(self.actor_weights(task, state), features))
-        critics = unpack(self.critic_shapes(task), state.networks.critics.vector)
-        return self._q(task, critics, features, action).min(axis=0)
 
     def explore(
-        self, actor: Actor, weights: Weights, features: Array, noise: Noise, steps: Scalar
-    ) -> tuple[Array, None]:
-        action = actor.sample(weights, actor.network(weights, features), noise)
-        xp = action.__array_namespace__()
-        return xp.where(steps < self.learning_starts, noise.uniform, action), None
+        self,
+        actor: Actor,
+        weights: Weights,
+        features: Leaves,
+        carry: Carry,
+        noise: Noise,
+        moment: Moment,
+    ) -> tuple[Array, Leaves, Carry]:
+        noise, carry = self.hold(carry, noise, moment)
+        return super().explore(actor, weights, features, carry, noise, moment)
 
-    def _q(self, task: Task, critics: Weights, features: Array, action: Array) -> Array:
-        """Of shape (critic, batch)."""
-        inputs = jnp.concat([features, action], axis=1)
-        return jax.vmap(self.critic(task), in_axes=(0, None))(critics, inputs)[..., 0]
-
-    def _act(
-        self, task: Task, weights: Weights, features: Array, normal: Array
-    ) -> tuple[Array, Array]:
-        actor, noise = self.actor(task), Noise(normal, None, None)
-        output = actor.network(weights, features)
-        return actor.sample(weights, output, noise), actor.sample_log_prob(weights, output, noise)
+    def critic_loss(
+        self, outputs: Array, ahead: Array, bonus: Array, batch: Batch
+    ) -> tuple[Scalar, Array]:
+        """With each row's error. `ahead` is the target critics' outputs at the successors."""
+        target = batch.reward + batch.discount * (self.worth(ahead) + bonus)
+        loss = 0.5 * self.n_critics * batch.mean((outputs - target) ** 2)
+        return loss, td_sizes(outputs, target)
 
     def descend(
-        self, task: Task, networks: Networks, batch: Batch, normal: Array, learning_rate: Scalar
-    ) -> tuple[Networks, Metrics]:
-        """One step of the critics, then the actor and the temperature.
-
-        `normal` is the noise of the actions taken at the observations and at their successors.
-        """
-        actor_shapes, critic_shapes = self.actor(task).shapes, self.critic_shapes(task)
-        actor = unpack(actor_shapes, networks.actor.vector)
+        self, task: Task, networks: Networks, batch: Batch, key: Array, learning_rate: Scalar
+    ) -> tuple[Networks, Metrics, Array]:
+        """One step of the critics, then of the actor and the temperature."""
+        actor, critics = self.actor(task), self.critics(task)
+        weights = unpack(actor.shapes, networks.actor.vector)
         log_ent_coef = networks.log_ent_coef.vector[0]
         ent_coef = jnp.exp(log_ent_coef) if isinstance(self.ent_coef, str) else self.ent_coef
+        # One state-dependent function serves the whole minibatch, and its successors too.
+        draws = (1, 1) if self.use_sde else (2, len(batch.action))
+        normal = jax.random.normal(key, (*draws, actor.noise.normal), jnp.float32)
 
-        next_action, next_log_prob = self._act(task, actor, batch.next_features, normal[1])
-        targets = unpack(critic_shapes, networks.targets)
-        next_q = self._q(task, targets, batch.next_features, next_action).min(axis=0)
-        next_value = next_q - ent_coef * next_log_prob
-        target = td_target(batch.reward, batch.terminated, next_value, self.gamma)
+        def act(weights: Weights, features: Leaves, normal: Array) -> tuple[Array, Array]:
+            drawn = weights, actor(weights, features)[0], Noise(normal)
+            return actor.sample(*drawn), actor.sample_log_prob(*drawn)
 
-        def critic_loss(critics: Weights) -> Scalar:
-            errors = self._q(task, critics, batch.features, batch.action) - target
-            return 0.5 * jnp.sum(errors**2) / len(target)
+        next_action, next_log_prob = act(weights, batch.next_features, normal[-1])
+        ahead = critics(unpack(critics.shapes, networks.targets), batch.next_features, next_action)
 
-        metrics = {"ent_coef": ent_coef, "learning_rate": learning_rate}
-        weights = unpack(critic_shapes, networks.critics.vector)
-        metrics["critic_loss"], gradient = jax.value_and_grad(critic_loss)(weights)
-        critics = networks.critics.descend(pack(critic_shapes, gradient), learning_rate)
+        def critic_loss(weights: Weights) -> tuple[Scalar, Array]:
+            outputs = critics(weights, batch.features, batch.action)
+            return self.critic_loss(outputs, ahead, -ent_coef * next_log_prob, batch)
 
-        def actor_loss(actor: Weights) -> tuple[Scalar, Scalar]:
-            action, log_prob = self._act(task, actor, batch.features, normal[0])
-            q = self._q(task, unpack(critic_shapes, critics.vector), batch.features, action)
-            return jnp.mean(ent_coef * log_prob - q.min(axis=0)), -log_prob.mean()
+        trained, loss, error = critics.descend(networks.critics, critic_loss, learning_rate)
+        losses = {"ent_coef": ent_coef, "critic_loss": loss}
 
-        (metrics["actor_loss"], entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(
-            actor
-        )
-        moved = networks.actor.descend(pack(actor_shapes, gradient), learning_rate)
+        def actor_loss(weights: Weights) -> tuple[Scalar, Scalar]:
+            action, log_prob = act(weights, batch.features, normal[0])
+            outputs = critics(unpack(critics.shapes, trained.vector), batch.features, action)
+            return jnp.mean(ent_coef * log_prob - self.worth(outputs)), -log_prob.mean()
+
+        results, gradient = jax.value_and_grad(actor_loss, has_aux=True)(weights)
+        losses["actor_loss"], entropy = results
+        moved = networks.actor.descend(pack(actor.shapes, gradient), learning_rate)
 
         temperature = networks.log_ent_coef
         if isinstance(self.ent_coef, str):
             automatic = isinstance(self.target_entropy, str)
-            excess = entropy - (-task.decoder.n_continuous if automatic else self.target_entropy)
-            metrics["ent_coef_loss"] = log_ent_coef * excess
+            excess = entropy - (-actor.n_continuous if automatic else self.target_entropy)
+            losses["ent_coef_loss"] = log_ent_coef * excess
             temperature = temperature.descend(excess[None], learning_rate)
 
-        due = critics.adam.count % self.target_update_interval == 0
-        tau = jnp.where(due, self.tau, 0.0)
-        targets = networks.targets + tau * (critics.vector - networks.targets)
-        return Networks(moved, critics, targets, temperature), metrics
-
-    def update(
-        self, task: Task, state: State, rollout: Rollout, lens: Lens, clock: Clock, key: Array
-    ) -> tuple[State, Metrics]:
-        replay = state.replay.add(rollout)
-        learning_rate = clock.value(self.learning_rate)
-
-        def learn_batch(index: Array, carry: tuple[Networks, Any]) -> tuple[Networks, Metrics]:
-            row_key, noise_key = jax.random.split(jax.random.fold_in(key, index))
-            rows = replay.sample(jax.random.bits(row_key, (2, self.batch_size), jnp.uint32))
-            features, next_features = map(lens.features, (rows.observation, rows.successor))
-            batch = Batch(
-                features, rows.action, lens.reward(rows.reward), rows.terminated, next_features
-            )
-            normal = jax.random.normal(noise_key, (2, *rows.action.shape), jnp.float32)
-            return self.descend(task, carry[0], batch, normal, learning_rate)
-
-        count = jnp.where(self.gradient_steps < 0, rollout.reward.size, self.gradient_steps)
-        count = jnp.where(clock.steps > self.learning_starts, count, 0)
-        names = ["actor_loss", "critic_loss", "ent_coef", "learning_rate"]
-        names += ["ent_coef_loss"] * isinstance(self.ent_coef, str)
-        start = state.networks, dict.fromkeys(names, jnp.float32(jnp.nan))
-        networks, metrics = jax.lax.fori_loop(0, count, learn_batch, start)
-        return State(networks, replay), metrics
+        due = trained.moments.count % self.target_update_interval == 0
+        targets = follow(networks.targets, trained.vector, jnp.where(due, self.tau, 0.0))
+        return Networks(moved, trained, targets, temperature), losses, error

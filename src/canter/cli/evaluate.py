@@ -8,10 +8,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from canter import evaluation
-from canter.cli.settings import announce_imports, env_config, read_layers, require_env_only
+from canter.cli.settings import (
+    announce_imports,
+    env_config,
+    network_modules,
+    read_layers,
+    require_env_only,
+)
 from canter.envs.config import EnvConfig, without_text
 from canter.errors import ConfigError
-from canter.policy import Policy, load_policy
+from canter.networks.network import MODULE_ROLES
+from canter.policy import Policy
+from canter.policy_file import PolicyFile
 from canter.runs import BEST, CONFIG, POLICY, read_config
 
 
@@ -22,25 +30,25 @@ def find_policy(
     if best and not source.is_dir():
         raise ConfigError(f"--best needs a run folder, and {source} is not one.")
     path = source / (BEST if best else POLICY) if source.is_dir() else source
-    policy, given = load_policy(path), list(read_layers(config, assignments))
-    require_env_only(given)
-    trained_on = {"env": policy.origin.get("env")}
+    file, given = PolicyFile(path), list(read_layers(config, assignments))
+    require_env_only(given, besides=MODULE_ROLES)
+    trained_on = {"env": file.origin.get("env")}
     folder = path.parent.parent if path.parent.name == "checkpoint" else path.parent
-    if (folder / CONFIG).is_file():
-        run = read_config(folder / CONFIG)
-        if source.is_dir() or _same_env(run.get("env"), trained_on["env"]):
-            described = env_config([(str(folder / CONFIG), run), *given], env)
-            announce_imports(described)
-            return policy, described
-    described = env_config([(str(path), trained_on), *given], env)
-    allowed = env_config([("--env", {"env": "unnamed"}), *given], env).modules
-    if modules := [module for module in described.modules if module not in allowed]:
-        raise ConfigError(
-            f"{path} was trained with code from {', '.join(modules)}, and a policy file imports "
-            "nothing. Give its run folder, or name the env with --env or --config."
-        )
+    run = read_config(folder / CONFIG) if (folder / CONFIG).is_file() else None
+    if run is not None and (source.is_dir() or _same_env(run.get("env"), trained_on["env"])):
+        given.insert(0, (str(folder / CONFIG), run))
+        described = env_config(given, env)
+    else:
+        described = env_config([(str(path), trained_on), *given], env)
+        allowed = env_config([("--env", {"env": "unnamed"}), *given], env).modules
+        if modules := [module for module in described.modules if module not in allowed]:
+            raise ConfigError(
+                f"{path} was trained with code from {', '.join(modules)}, and a policy file "
+                "imports nothing. Give its run folder, or name the env with --env or --config."
+            )
     announce_imports(described)
-    return policy, described
+    named = {role: x for _, layer in given for role, x in layer.items() if role in file.modules}
+    return Policy(*file.restore(network_modules(named)), file.origin), described
 
 
 def _same_env(in_config: object, in_policy: object) -> bool:

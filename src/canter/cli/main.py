@@ -40,7 +40,9 @@ def root(
 
 @app.command()
 def train(
-    algorithm: Annotated[str, Argument(metavar="ALGO", help="ppo or sac.")],
+    algorithm: Annotated[
+        str, Argument(metavar="ALGO", help="ppo, a2c, dqn, ddpg, td3, sac or tqc.")
+    ],
     env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
     steps: Annotated[str | None, Option(metavar="N", help="Env steps, over all envs.")] = None,
     seed: Seed = None,

@@ -8,6 +8,8 @@ from typing import Any
 from canter.envs.config import EnvConfig, merged
 from canter.errors import ConfigError
 from canter.files import parse_yaml
+from canter.importing import module_of
+from canter.networks.network import ENCODERS, MODULE_ROLES
 from canter.runs import read_config
 
 Layer = tuple[str, dict[str, Any]]
@@ -46,14 +48,23 @@ def env_config(layers: Sequence[Layer], env: str | None) -> EnvConfig:
     return config if layers else EnvConfig(env)
 
 
-def require_env_only(layers: Sequence[Layer]) -> None:
+def require_env_only(layers: Sequence[Layer], *, besides: Sequence[str] = ()) -> None:
     """For commands that do not train. A file may hold a whole run's settings; `--set` may not."""
     for source, settings in layers:
         for name in settings:
-            if source == "--set" and name != "env":
+            if source == "--set" and name not in ("env", *besides):
                 raise ConfigError(f"--set {name}: only env settings apply here, as in env.{name}.")
 
 
 def announce_imports(config: EnvConfig) -> None:
     if config.modules:
         print(f"Importing {', '.join(config.modules)} for the env.", file=sys.stderr)
+
+
+def network_modules(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The user's own encoder or network, where the settings name one. It says what they import."""
+    given = {role: settings.get(role) for role in MODULE_ROLES}
+    named = {role: x for role, x in given.items() if isinstance(x, str) and x not in ENCODERS}
+    for role, name in named.items():
+        print(f"Importing {module_of(name)} for the {role}.", file=sys.stderr)
+    return named

@@ -10,7 +10,7 @@ from typing import Any
 from canter.algorithms import find_algorithm
 from canter.algorithms.interface import Algorithm
 from canter.cli.progress import show_progress
-from canter.cli.settings import Layer, announce_imports, env_config, read_layers
+from canter.cli.settings import Layer, announce_imports, env_config, network_modules, read_layers
 from canter.envs.config import merged
 from canter.errors import ConfigError
 from canter.runs import new_run_folder
@@ -33,6 +33,7 @@ def train(
     split_settings(algorithm, settings)
     described = env_config(layers, env)
     announce_imports(described)
+    network_modules(settings)
     folder = out or new_run_folder(Path("runs"), algorithm.name(), env)
     try:
         agent = Agent(name, described, run_dir=folder, **settings)

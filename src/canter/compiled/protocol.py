@@ -1,6 +1,7 @@
 """What an env written in JAX provides."""
 
 import abc
+import dataclasses
 import functools
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from canter.arrays import Array, Scalar
+from canter.errors import EnvError
 from canter.spaces import Layout
 
 
@@ -18,6 +20,9 @@ class CompiledEnv(abc.ABC):
 
     A state is any pytree of arrays. The env itself is a constant of the compiled program: make it
     a frozen dataclass, so that it cannot change afterwards and equal envs share the program.
+
+    It may also have `action_mask(state)`, and a goal env's `compute_reward` and
+    `compute_terminated`, which take batches.
     """
 
     observation_space: Space[Any]
@@ -47,6 +52,11 @@ class _Stepped(gymnasium.Env[Any, Any]):
         self.compiled = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._layout = Layout(env.observation_space)
+        for name in ("compute_reward", "compute_terminated"):
+            if hasattr(env, name):
+                setattr(self, name, getattr(env, name))
+        if hasattr(env, "action_mask"):
+            self.action_masks = lambda: np.array(_mask(env, self.state))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -68,6 +78,24 @@ class _Stepped(gymnasium.Env[Any, Any]):
         return layout.join([leaf[()] for leaf in leaves])
 
 
+@dataclasses.dataclass(frozen=True)
+class CompiledJudge:
+    """A compiled goal env's rewards and terminations, for batches of goals."""
+
+    env: Any
+
+    def __call__(self, achieved: Array, desired: Array) -> tuple[Array, Array | None]:
+        reward = self.env.compute_reward(achieved, desired, {})
+        ends = hasattr(self.env, "compute_terminated")
+        terminated = self.env.compute_terminated(achieved, desired, {}) if ends else None
+        if any(x is not None and np.shape(x) != achieved.shape[:1] for x in (reward, terminated)):
+            raise EnvError(
+                "a compiled env's compute_reward and compute_terminated must give one value for "
+                "each row of a batch."
+            )
+        return reward, terminated
+
+
 def as_key(data: Array) -> Array:
     """A JAX key from two uint32 words. On a CPU, Philox is far cheaper than JAX's default."""
     return jax.random.wrap_key_data(data, impl="philox4x32")
@@ -77,6 +105,11 @@ def as_key(data: Array) -> Array:
 def _reset(env: CompiledEnv, key_data: Array) -> tuple[Any, Any]:
     state = env.reset(as_key(key_data))
     return state, env.observe(state)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _mask(env: Any, state: Any) -> Array:
+    return env.action_mask(state)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -81,7 +81,7 @@ class AtariFrames(Wrapper):
         self._rows = _averages(height, options.img_height)
         self._columns = _averages(width, options.img_width).T.copy()
         shape = options.stack_num, options.img_height, options.img_width, *colours
-        self._frames = np.zeros(shape, np.uint8)
+        self.stack_size, self._frames = options.stack_num, np.zeros(shape, np.uint8)
         self.observation_space = Box(0, 255, shape, np.uint8)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:

@@ -10,19 +10,29 @@ from gymnasium.envs.registration import EnvSpec
 
 from canter.arrays import clip, detached
 from canter.envs import registry
-from canter.envs.atari import make_atari
+from canter.envs.atari import AtariFrames, EpisodicLife, make_atari
 from canter.envs.config import EnvConfig
 from canter.envs.retro import make_retro
 from canter.envs.wrappers import (
     OLD_API,
     Env,
+    MaskInInfo,
     Score,
     SeedEveryReset,
     TimeFeature,
+    layers,
     time_limit,
     transform_images,
 )
 from canter.errors import ConfigError, unknown
+from canter.importing import find_callable
+
+_LEAVE_FRAMES_ALONE = (
+    *(EpisodicLife, MaskInInfo, Score, TimeFeature),
+    *(wrappers.ClipAction, wrappers.RescaleAction, wrappers.TransformAction),
+    *(wrappers.ClipReward, wrappers.TransformReward),
+    *(wrappers.RecordEpisodeStatistics, wrappers.TimeLimit),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Recipe:
 
     def initialize(self) -> None:
         if self.config.initializer is not None:
-            registry.find_callable(self.config.initializer)()
+            find_callable(self.config.initializer)()
 
     def build(self) -> Env:
         config = self.config
@@ -47,7 +57,8 @@ class Recipe:
             env = Score(SeedEveryReset(env) if family is registry.MOTORS else env)
         try:
             env = _apply_wrappers(env, config)
-            return _shape_actions_and_reward(_shape_observations(env, config), config)
+            env = _shape_actions_and_reward(_shape_observations(env, config), config)
+            return MaskInInfo(env) if MaskInInfo.suits(env) else env
         except BaseException:
             if not config.is_instance:
                 env.close()
@@ -85,6 +96,16 @@ class Recipe:
         return wrappers.TimeLimit(env, limit) if limit else env
 
 
+def stacked_frames(env: Env) -> int:
+    """How many frames an observation holds, if each step surely shifts them by one. Else 1."""
+    for layer in layers(env):
+        if type(layer) in (wrappers.FrameStackObservation, AtariFrames):
+            return int(layer.get_wrapper_attr("stack_size"))
+        if type(layer) not in _LEAVE_FRAMES_ALONE:
+            break
+    return 1
+
+
 def _require_gymnasium(env: Any, made_by: str) -> None:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise ConfigError(f"{made_by} gave a vector env. Pass that itself, without a factory.")
@@ -98,7 +119,7 @@ def _require_gymnasium(env: Any, made_by: str) -> None:
 
 def _apply_wrappers(env: Env, config: EnvConfig) -> Env:
     for target, kwargs in config.wrappers:
-        wrapper = registry.find_callable(target)
+        wrapper = find_callable(target)
         name = getattr(wrapper, "__name__", str(target))
         registry.check_arguments(wrapper, kwargs, name)
         inner, env = env, wrapper(env, **detached(dict(kwargs)))

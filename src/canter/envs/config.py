@@ -1,7 +1,6 @@
 """The description of an env, from which every copy of it is built."""
 
 import dataclasses
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, field
 from pathlib import PurePath
@@ -12,10 +11,8 @@ import numpy as np
 
 from canter.arrays import detached
 from canter.errors import ConfigError
+from canter.importing import UNWRITABLE, module_of, reference, unwritable
 from canter.settings import Count, Settings
-
-_UNWRITABLE = "python_object"
-"""Marks, in a config file, a value that only the program that made the run can give."""
 
 
 class WrapperConfig(NamedTuple):
@@ -107,9 +104,9 @@ class EnvConfig(Settings):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        if unwritable := _find_unwritable(data):
+        if lost := _find_unwritable(data):
             raise ConfigError(
-                f"the env was given {unwritable}, which this file does not hold. "
+                f"the env was given {lost}, which this file does not hold. "
                 "Give that again with --env, --config or --set, or use the env from Python."
             )
         if "id" not in data:
@@ -118,10 +115,10 @@ class EnvConfig(Settings):
 
     def to_dict(self) -> dict[str, Any]:
         data = {name: getattr(self, name) for name in self.names()}
-        data["id"] = _reference(self.id)
-        data["initializer"] = self.initializer and _reference(self.initializer)
+        data["id"] = reference(self.id)
+        data["initializer"] = self.initializer and reference(self.initializer)
         data["wrappers"] = [
-            {name: kwargs} if isinstance(name := _reference(wrapper), str) and kwargs else name
+            {name: kwargs} if isinstance(name := reference(wrapper), str) and kwargs else name
             for wrapper, kwargs in self.wrappers
         ]
         return {name: _plain(value) for name, value in data.items()}
@@ -165,13 +162,7 @@ class EnvConfig(Settings):
         names = [self.initializer, *(wrapper for wrapper, _ in self.wrappers)]
         if isinstance(self.id, str) and ":" in self.id:
             names.append(self.id)
-        return sorted(
-            {
-                name.partition(":")[0] if ":" in name else name.rpartition(".")[0] or name
-                for name in names
-                if isinstance(name, str)
-            }
-        )
+        return sorted({module_of(name) for name in names if isinstance(name, str)})
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = {name: getattr(self, name) for name in self.names()}
@@ -197,23 +188,15 @@ def without_text(data: Mapping[str, Any]) -> dict[str, Any]:
     """`to_dict` data for a file that gets passed on. Text in kwargs may be a key or a path."""
 
     def withhold(value: Any) -> Any:
-        if isinstance(value, Mapping) and _UNWRITABLE not in value:
+        if isinstance(value, Mapping) and UNWRITABLE not in value:
             return {str(key): withhold(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(withhold, value))
-        return {_UNWRITABLE: "text"} if isinstance(value, str) else value
+        return {UNWRITABLE: "text"} if isinstance(value, str) else value
 
     wrappers = [x if isinstance(x, str) else withhold(x) for x in data.get("wrappers") or []]
     kwargs = {name: withhold(data.get(name)) for name in ("kwargs", "eval_kwargs")}
     return {**data, **kwargs, "wrappers": wrappers}
-
-
-def _reference(target: Any) -> Any:
-    """`module:name` where another program can import `target` by it, or else `target`."""
-    module, name = getattr(target, "__module__", "__main__"), getattr(target, "__qualname__", "")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is target:
-        return f"{module}:{name}"
-    return target
 
 
 def _plain(value: Any) -> Any:
@@ -227,13 +210,13 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return [_plain(item) for item in value]
-    return {_UNWRITABLE: getattr(value, "__qualname__", f"a {type(value).__name__}")}
+    return unwritable(value)
 
 
 def _find_unwritable(value: Any) -> str | None:
     if isinstance(value, Mapping):
-        if _UNWRITABLE in value:
-            what = value[_UNWRITABLE]
+        if UNWRITABLE in value:
+            what = value[UNWRITABLE]
             return "text in its kwargs" if what == "text" else f"a Python object ({what})"
         value = list(value.values())
     if isinstance(value, list):

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib
 import inspect
-import pkgutil
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from canter.errors import ConfigError, missing_extra, unknown
+from canter.errors import missing_extra, unknown
+from canter.importing import import_module
 
 
 class Family(NamedTuple):
@@ -54,7 +54,7 @@ def find_env(name: str) -> EnvSpec | Callable[..., Any]:
     if family:
         with needs_extra(env_id, family.extra):
             importlib.import_module(family.package)
-    module = _import(module_name, name) if module_name else None
+    module = import_module(module_name, name) if module_name else None
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
     if callable(factory := getattr(module, env_id, None)):
@@ -76,23 +76,6 @@ def make_registered(spec: EnvSpec, kwargs: Mapping[str, Any], limit: int | None)
     return gymnasium.make(spec, max_episode_steps=limit, **kwargs)
 
 
-def find_callable(target: str | Callable[..., Any]) -> Callable[..., Any]:
-    """What `module:name` or `module.name` stands for."""
-    if not isinstance(target, str):
-        return target
-    module_name, _, name = target.rpartition(":" if ":" in target else ".")
-    if not module_name:
-        raise ConfigError(f"{target!r} needs its module, as in 'gymnasium.wrappers:ClipReward'.")
-    module = _import(module_name, target)
-    try:
-        found = pkgutil.resolve_name(f"{module_name}:{name}")
-    except (AttributeError, ValueError):
-        raise unknown("name", name, dir(module), module_name) from None
-    if not callable(found):
-        raise ConfigError(f"{target!r} is not a class or a function.")
-    return found
-
-
 def check_arguments(target: Callable[..., Any], kwargs: Mapping[str, Any], owner: str) -> None:
     """Refuse a keyword that `target` does not take, before its own TypeError can blur the cause."""
     if not kwargs:
@@ -111,14 +94,3 @@ def needs_extra(what: str, extra: str) -> Iterator[None]:
         yield
     except (ModuleNotFoundError, gymnasium.error.DependencyNotInstalled) as error:
         raise missing_extra(what, extra) from error
-
-
-def _import(module: str, named_in: str) -> Any:
-    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
-        raise ConfigError(f"{named_in!r} must start with a module's name, as in 'my_envs:Maze'.")
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise  # The module is there, and one of its own imports failed.
-        raise ConfigError(f"cannot import {module!r} for {named_in!r}: no such module.") from None

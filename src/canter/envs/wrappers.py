@@ -22,6 +22,7 @@ Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
 StepResult: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 ResetResult: TypeAlias = tuple[Any, dict[str, Any]]
 
+MASK = "action_mask"
 OLD_API = (
     "This is the old Gym API. Make `reset(self, *, seed=None, options=None)` return "
     "(observation, info) and `step` return (observation, reward, terminated, truncated, info) "
@@ -76,6 +77,29 @@ class SeedEveryReset(Wrapper):
         else:
             self._seeds = np.random.default_rng(seed)
         return self.env.reset(seed=seed, options=options)
+
+
+class MaskInInfo(Wrapper):
+    """Reports the result of the env's `action_masks` method as `info["action_mask"]`."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._masks = env.get_wrapper_attr("action_masks")
+
+    @staticmethod
+    def suits(env: Env) -> bool:
+        return env.has_wrapper_attr("action_masks") and callable(
+            env.get_wrapper_attr("action_masks")
+        )
+
+    def reset(self, **kwargs: Any) -> ResetResult:
+        observation, info = self.env.reset(**kwargs)
+        return observation, {**info, MASK: self._masks()}
+
+    def step(self, action: Any) -> StepResult:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        info = info if terminated else {**info, MASK: self._masks()}
+        return observation, reward, terminated, truncated, info
 
 
 class TimeFeature(Wrapper):

@@ -1,45 +1,53 @@
 """Actors: a network and the distribution over actions that its output describes."""
 
 import abc
+import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 
-from canter.arrays import Array, clip
+from canter.arrays import Array, Leaves, clip, without_gradient
+from canter.errors import ConfigError
 from canter.networks.decoder import Decoder
-from canter.networks.encoder import Encoder
-from canter.networks.mlp import MLP, Activation
+from canter.networks.network import Architecture, Network
+from canter.networks.noise import Noise
+from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Shapes, Weights
 
+LOG_STD = "actor.log_std"
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_FORBIDDEN = -1e30
+"""The logit or value of a masked action. Infinity would make NaNs in an entropy."""
 
 
-class Noise(NamedTuple):
-    """The randomness of a batch of actions. It is drawn ahead, for many steps at once."""
-
-    normal: Array
-    """One for each continuous element."""
-    uniform: Array
-    """One for each continuous element, in [-1, 1]."""
-    gumbel: Array
-    """One for each choice of each discrete element."""
-
-
+@dataclasses.dataclass(frozen=True)
 class Actor(abc.ABC):
     kind: ClassVar[str]
     """Its name in a policy file."""
-    outputs_per_continuous: ClassVar[int]
+    preprocessor: Preprocessor
+    decoder: Decoder
+    architecture: Architecture
 
-    def __init__(
-        self, encoder: Encoder, decoder: Decoder, hidden: tuple[int, ...], activation: Activation
-    ) -> None:
-        self.encoder, self.decoder = encoder, decoder
-        self.n_continuous = decoder.n_continuous
-        outputs = self.outputs_per_continuous * self.n_continuous + sum(decoder.choices)
-        self.network = MLP("actor", (encoder.size, *hidden, outputs), activation)
+    @property
+    def options(self) -> dict[str, Any]:
+        """The fields that this kind of actor adds."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[3:]}
+
+    @functools.cached_property
+    def n_continuous(self) -> int:
+        return self.decoder.n_continuous
+
+    @functools.cached_property
+    def network(self) -> Network:
+        return Network("actor", self.preprocessor, self.architecture, self._n_outputs)
+
+    @property
+    def _n_outputs(self) -> int:
+        return self.n_continuous + sum(self.decoder.choices)
 
     @property
     def shapes(self) -> Shapes:
@@ -49,51 +57,147 @@ class Actor(abc.ABC):
     @property
     def policy_shapes(self) -> Shapes:
         """Of all that acting needs: the learned weights and the normaliser."""
-        return self.shapes | self.encoder.shapes
+        return self.shapes | self.preprocessor.shapes
 
-    def noise(self, draw: Callable[[str, tuple[int, ...]], Array], shape: tuple[int, ...]) -> Noise:
-        """Noise for a batch of `shape`, from `draw(distribution, shape)`."""
-        widths = self.n_continuous, self.n_continuous, sum(self.decoder.choices)
-        return Noise(*map(draw, Noise._fields, [(*shape, width) for width in widths]))
+    @property
+    def noise(self) -> Noise:
+        """How many draws an action takes."""
+        return Noise(self.n_continuous, self.n_continuous, sum(self.decoder.choices))
 
-    def numpy_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Noise:
-        def draw(distribution: str, size: tuple[int, ...]) -> np.ndarray:
-            arguments = (-1, 1) if distribution == "uniform" else (0, 1)
-            return np.asarray(getattr(rng, distribution)(*arguments, size), np.float32)
+    def __call__(
+        self, weights: Weights, features: Leaves, memory: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        """The output, which the methods below read, and a recurrent network's next memory."""
+        network = self.network
+        x, memory = network.remember(weights, network.encode(weights, features), memory)
+        return self.output(weights, x, features), memory
 
-        return self.noise(draw, shape)
+    def output(self, weights: Weights, x: Any, features: Leaves) -> Array:
+        """From what the network's head reads."""
+        output = self._head(weights, x)
+        return self.masked(output, features) if self.preprocessor.masked else output
+
+    def _head(self, weights: Weights, x: Any) -> Array:
+        return self.network.head(weights, x)
+
+    def masked(self, scores: Array, features: Leaves) -> Array:
+        """Scores that end with one for each choice, with those of forbidden choices lowest."""
+        if not self.preprocessor.masked:
+            return scores
+        xp, allowed = scores.__array_namespace__(), features[-1] != 0
+        if self.n_continuous:
+            allowed = xp.concat([xp.ones((len(scores), self.n_continuous), bool), allowed], axis=1)
+        return xp.where(allowed, scores, _FORBIDDEN)
 
     @abc.abstractmethod
     def mode(self, output: Array) -> Array:
         """The deterministic action."""
 
-    @abc.abstractmethod
-    def sample(self, weights: Weights, output: Array, noise: Noise) -> Array: ...
+    def sample(self, weights: Weights, output: Array, noise: Noise) -> Array:
+        return self.mode(output)
 
-    @abc.abstractmethod
     def sample_log_prob(self, weights: Weights, output: Array, noise: Noise) -> Array:
         """The log-probability of what `sample` gives, before it is clipped or rescaled."""
+        return self.log_prob(weights, output, self.sample(weights, output, noise))
+
+    @abc.abstractmethod
+    def log_prob(self, weights: Weights, output: Array, action: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
+        """The distribution, by the names of `canter.Distribution`."""
 
 
-class GaussianCategorical(Actor):
-    """A Gaussian with a learned, fixed spread for each continuous element, and a categorical
+@dataclasses.dataclass(frozen=True)
+class Gaussian(Actor):
+    """An actor whose output starts with the mean of each continuous element.
+
+    With state-dependent exploration (Raffin et al., 2021), the noise is a random linear function
+    of the last hidden layer, and the output is the means, then that layer.
+    """
+
+    use_sde: bool = False
+    use_expln: bool = False
+    """Whether that function's spread grows only as a logarithm above 1."""
+
+    @property
+    def shapes(self) -> Shapes:
+        if not self.use_sde:
+            return self.network.shapes
+        return self.network.shapes | {LOG_STD: (self.network.head.sizes[-2], self.n_continuous)}
+
+    @property
+    def noise(self) -> Noise:
+        widths = super().noise
+        return widths._replace(normal=math.prod(self.shapes[LOG_STD])) if self.use_sde else widths
+
+    def log_std(self, weights: Weights, output: Array) -> Array:
+        if not self.use_sde:
+            return self._plain_log_std(weights, output)
+        variance = (output[:, self.n_continuous :] ** 2).dot(self.spread(weights) ** 2)
+        return 0.5 * output.__array_namespace__().log(variance + 1e-6)
+
+    @abc.abstractmethod
+    def _plain_log_std(self, weights: Weights, output: Array) -> Array: ...
+
+    def spread(self, weights: Weights) -> Array:
+        """The standard deviations that are weights of their own."""
+        log_std = weights[LOG_STD]
+        xp = log_std.__array_namespace__()
+        if not self.use_expln:
+            return xp.exp(log_std)
+        return xp.where(log_std > 0, 1 + xp.log1p(abs(log_std)), xp.exp(log_std * (log_std <= 0)))
+
+    def _deviation(self, weights: Weights, output: Array, normal: Array) -> Array:
+        """From the mean. With state-dependent noise, one row of `normal` may serve the batch."""
+        if not self.use_sde:
+            return output.__array_namespace__().exp(self._plain_log_std(weights, output)) * normal
+        spread, latent = self.spread(weights), output[:, self.n_continuous :]
+        matrices = spread * normal.reshape(-1, *spread.shape)
+        return latent.dot(matrices[0]) if len(normal) == 1 else (latent[:, None] @ matrices)[:, 0]
+
+    def _density(self, weights: Weights, output: Array, value: Array) -> Array:
+        log_std = self.log_std(weights, output)
+        normal = (value - output[:, : self.n_continuous]) * output.__array_namespace__().exp(
+            -log_std
+        )
+        return _gaussian_log_prob(normal, log_std)
+
+    def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
+        if not self.n_continuous:
+            return {}
+        mean = output[:, : self.n_continuous]
+        return {"mean": mean, "std": np.exp(self.log_std(weights, output)) + np.zeros_like(mean)}
+
+
+@dataclasses.dataclass(frozen=True)
+class GaussianCategorical(Gaussian):
+    """A Gaussian with a learned spread for each continuous element, and a categorical
     distribution for each discrete one. The output is the means, then the logits.
     """
 
     kind = "gaussian_categorical"
-    outputs_per_continuous = 1
-    LOG_STD = "actor.log_std"
 
-    def __init__(
-        self, encoder: Encoder, decoder: Decoder, hidden: tuple[int, ...], activation: Activation
-    ) -> None:
-        super().__init__(encoder, decoder, hidden, activation)
-        self._groups = [(len(list(run)), n) for n, run in itertools.groupby(decoder.choices)]
+    @functools.cached_property
+    def _groups(self) -> list[tuple[int, int]]:
+        return [(len(list(run)), n) for n, run in itertools.groupby(self.decoder.choices)]
 
     @property
     def shapes(self) -> Shapes:
-        spread: Shapes = {self.LOG_STD: (self.n_continuous,)} if self.n_continuous else {}
-        return self.network.shapes | spread
+        if self.use_sde or not self.n_continuous:
+            return super().shapes
+        return self.network.shapes | {LOG_STD: (self.n_continuous,)}
+
+    def _head(self, weights: Weights, x: Any) -> Array:
+        head = self.network.head
+        if not self.use_sde:
+            return head(weights, x)
+        latent = head.latent(weights, x)
+        parts = [head.output(weights, latent), without_gradient(latent)]
+        return latent.__array_namespace__().concat(parts, axis=1)
+
+    def _plain_log_std(self, weights: Weights, output: Array) -> Array:
+        return weights[LOG_STD]
 
     def mode(self, output: Array) -> Array:
         return self._action(output[:, : self.n_continuous], output[:, self.n_continuous :])
@@ -101,22 +205,14 @@ class GaussianCategorical(Actor):
     def sample(self, weights: Weights, output: Array, noise: Noise) -> Array:
         if not self.n_continuous:
             return self._action(None, output + noise.gumbel)
-        step = output.__array_namespace__().exp(weights[self.LOG_STD]) * noise.normal
+        drawn = output[:, : self.n_continuous] + self._deviation(weights, output, noise.normal)
         if not self._groups:
-            return output + step
-        mean, logits = output[:, : self.n_continuous], output[:, self.n_continuous :]
-        return self._action(mean + step, logits + noise.gumbel)
-
-    def sample_log_prob(self, weights: Weights, output: Array, noise: Noise) -> Array:
-        return self.log_prob(weights, output, self.sample(weights, output, noise))
+            return drawn
+        return self._action(drawn, output[:, self.n_continuous :] + noise.gumbel)
 
     def log_prob(self, weights: Weights, output: Array, action: Array) -> Array:
         xp, column = output.__array_namespace__(), self.n_continuous
-        total: Array = 0.0
-        if column:
-            log_std = weights[self.LOG_STD]
-            normal = (action[:, :column] - output[:, :column]) * xp.exp(-log_std)
-            total += _gaussian_log_prob(normal, log_std)
+        total: Array = self._density(weights, output, action[:, :column]) if column else 0.0
         for logits in self._grouped(output[:, column:]):
             _, elements, choices = logits.shape
             chosen = action[:, column : (column := column + elements), None] == xp.arange(choices)
@@ -127,10 +223,16 @@ class GaussianCategorical(Actor):
         xp = output.__array_namespace__()
         total = xp.zeros(len(output), output.dtype)
         if self.n_continuous:
-            total += xp.sum(weights[self.LOG_STD] + 0.5 + _LOG_SQRT_2PI)
+            total += xp.sum(self.log_std(weights, output) + 0.5 + _LOG_SQRT_2PI, axis=-1)
         for log_prob in map(_log_softmax, self._grouped(output[:, self.n_continuous :])):
             total -= xp.sum(xp.exp(log_prob) * log_prob, axis=(1, 2))
         return total
+
+    def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
+        groups = self._grouped(output[:, self.n_continuous :])
+        each = [np.exp(_log_softmax(logits)).reshape(len(output), -1) for logits in groups]
+        discrete = {"probabilities": np.concatenate(each, axis=1)} if each else {}
+        return super().parameters(weights, output) | discrete
 
     def _action(self, continuous: Array, logits: Array) -> Array:
         parts = [continuous] if self.n_continuous else []
@@ -145,34 +247,122 @@ class GaussianCategorical(Actor):
             yield logits[:, columns].reshape(-1, elements, choices)
 
 
-class SquashedGaussian(Actor):
+@dataclasses.dataclass(frozen=True)
+class SquashedGaussian(Gaussian):
     """tanh of a Gaussian. The output is the means, then the logs of the standard deviations."""
 
     kind = "squashed_gaussian"
-    outputs_per_continuous = 2
+
+    @property
+    def _n_outputs(self) -> int:
+        return self.n_continuous * (1 if self.use_sde else 2)
+
+    def _head(self, weights: Weights, x: Any) -> Array:
+        head = self.network.head
+        if not self.use_sde:
+            return head(weights, x)
+        latent = head.latent(weights, x)
+        mean = clip(head.output(weights, latent), -2.0, 2.0)  # Beyond, tanh leaves no gradient.
+        return latent.__array_namespace__().concat([mean, latent], axis=1)
+
+    def _plain_log_std(self, weights: Weights, output: Array) -> Array:
+        return clip(output[:, self.n_continuous :], -20.0, 2.0)
 
     def mode(self, output: Array) -> Array:
         return output.__array_namespace__().tanh(output[:, : self.n_continuous])
 
     def sample(self, weights: Weights, output: Array, noise: Noise) -> Array:
-        xp = output.__array_namespace__()
         mean = output[:, : self.n_continuous]
-        return xp.tanh(mean + xp.exp(self._log_std(output)) * noise.normal)
+        return mean.__array_namespace__().tanh(
+            mean + self._deviation(weights, output, noise.normal)
+        )
 
     def sample_log_prob(self, weights: Weights, output: Array, noise: Noise) -> Array:
-        xp = output.__array_namespace__()
-        squashing = xp.log(1 - self.sample(weights, output, noise) ** 2 + 1e-6)
-        return _gaussian_log_prob(noise.normal, self._log_std(output)) - xp.sum(squashing, axis=1)
+        log_std, normal = self.log_std(weights, output), noise.normal
+        if self.use_sde:
+            normal = self._deviation(weights, output, normal) / output.__array_namespace__().exp(
+                log_std
+            )
+        squashing = _log_slope(self.sample(weights, output, noise))
+        return _gaussian_log_prob(normal, log_std) - squashing
 
-    def _log_std(self, output: Array) -> Array:
-        return clip(output[:, self.n_continuous :], -20.0, 2.0)
+    def log_prob(self, weights: Weights, output: Array, action: Array) -> Array:
+        unsquashed = action.__array_namespace__().atanh(clip(action, -0.9999999, 0.9999999))
+        return self._density(weights, output, unsquashed) - _log_slope(action)
 
 
-ACTORS: dict[str, type[Actor]] = {cls.kind: cls for cls in (GaussianCategorical, SquashedGaussian)}
+@dataclasses.dataclass(frozen=True)
+class Deterministic(Actor):
+    """tanh of the output."""
+
+    kind = "deterministic"
+
+    def mode(self, output: Array) -> Array:
+        return output.__array_namespace__().tanh(output)
+
+    def sample_log_prob(self, weights: Weights, output: Array, noise: Noise) -> None:
+        return None
+
+    def log_prob(self, weights: Weights, output: Array, action: Array) -> Array:
+        raise ConfigError("a TD3 or DDPG policy is deterministic, so its actions have no density.")
+
+    def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
+        return {"mean": output, "std": np.zeros_like(output)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Greedy(Actor):
+    """The choice of the highest value. The output is the value of each choice."""
+
+    kind = "greedy"
+    dueling: bool = False
+    """Whether the network gives the state's value first, and then each choice's advantage."""
+    n_quantiles: int = 1
+
+    @property
+    def _n_outputs(self) -> int:
+        return (self.dueling + self.decoder.choices[0]) * self.n_quantiles
+
+    @property
+    def noise(self) -> Noise:
+        return Noise(uniform=1, gumbel=self.decoder.choices[0])
+
+    def quantiles(self, weights: Weights, x: Any) -> Array:
+        """Of shape (batch, choices, quantiles), from what the network's head reads."""
+        values = self.network.head(weights, x)
+        values = values.reshape(len(values), -1, self.n_quantiles)
+        if not self.dueling:
+            return values
+        return values[:, :1] + values[:, 1:] - values[:, 1:].mean(axis=1, keepdims=True)
+
+    def _head(self, weights: Weights, x: Any) -> Array:
+        values = self.quantiles(weights, x)
+        return values[..., 0] if self.n_quantiles == 1 else values.mean(axis=2)
+
+    def mode(self, output: Array) -> Array:
+        return output.argmax(1)[:, None].astype(np.float32)
+
+    def log_prob(self, weights: Weights, output: Array, action: Array) -> Array:
+        return np.where((action == self.mode(output))[:, 0], np.float32(0), -np.inf)
+
+    def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
+        chosen = self.mode(output) == np.arange(output.shape[1])
+        values = np.where(output == np.float32(_FORBIDDEN), -np.inf, output)
+        return {"probabilities": chosen.astype(np.float32), "values": values}
+
+
+ACTORS: dict[str, type[Actor]] = {
+    cls.kind: cls for cls in (GaussianCategorical, SquashedGaussian, Deterministic, Greedy)
+}
 
 
 def _gaussian_log_prob(normal: Array, log_std: Array) -> Array:
     return (-0.5 * normal**2 - log_std - _LOG_SQRT_2PI).sum(axis=1)
+
+
+def _log_slope(squashed: Array) -> Array:
+    """Of tanh, summed over the elements."""
+    return squashed.__array_namespace__().log(1 - squashed**2 + 1e-6).sum(axis=1)
 
 
 def _log_softmax(logits: Array) -> Array:

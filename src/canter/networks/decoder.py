@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from canter.arrays import Array, Leaves, clip
-from canter.spaces import Layout, categories, has_bounds
+from canter.errors import ConfigError
+from canter.spaces import Layout, categories, choices, has_bounds
 
 
 class Decoder:
@@ -31,19 +32,18 @@ class Decoder:
         self.scale: np.ndarray = scaling[0] if scaling else (high - low) / 2
         self.offset: np.ndarray = scaling[1] if scaling else (high + low) / 2
         self.n_continuous = len(low)
-        self.choices: list[int] = []
+        self.choices = choices(layout)
         """How many choices each discrete element has."""
         self._decoders: list[Callable[[Array], Array]] = []
-        start = 0
+        start, first = 0, self.n_continuous
         for leaf, shape in zip(layout.leaves, layout.shapes, strict=True):
             if isinstance(leaf, Box):
                 columns = slice(start, start := start + math.prod(shape))
                 self._decoders.append(_box(leaf, columns, self.scale, self.offset))
             else:
                 counts, starts = categories(leaf)
-                first = self.n_continuous + len(self.choices)
-                self._decoders.append(_discrete(shape, slice(first, first + len(counts)), starts))
-                self.choices += counts
+                columns = slice(first, first := first + len(counts))
+                self._decoders.append(_discrete(shape, columns, starts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (self.layout, (self.scale, self.offset))
@@ -51,6 +51,21 @@ class Decoder:
     def __call__(self, action: Array) -> Leaves:
         """A batch of actions as leaves of the right shape and bounds, to be cast to its dtypes."""
         return tuple([decode(action) for decode in self._decoders])
+
+    def invert(self, leaves: Leaves) -> np.ndarray:
+        """A batch of the env's actions as the learner's."""
+        continuous, discrete = [np.zeros((len(leaves[0]), 0))], []
+        for space, leaf in zip(self.layout.leaves, leaves, strict=True):
+            rows = leaf.reshape(len(leaf), -1)
+            if isinstance(space, Box):
+                continuous.append(rows)
+                continue
+            counts, starts = categories(space)
+            discrete.append(choice := rows - np.array(starts))
+            if ((choice < 0) | (choice >= counts) | (choice % 1 != 0)).any():
+                raise ConfigError(f"the action {leaf} is not in {space}.")
+        scaled = (np.hstack(continuous) - self.offset) / np.where(self.scale, self.scale, 1)
+        return np.hstack([scaled, *discrete]).astype(np.float32)
 
 
 def _box(box: Box, columns: slice, scale: Array, offset: Array) -> Callable[[Array], Array]:

@@ -9,11 +9,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from canter.arrays import Array
+from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
 from canter.networks.weights import Shapes, Weights
 
 Activation: TypeAlias = Literal["tanh", "relu", "leaky_relu", "elu", "silu"]
 
-_ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: xp.maximum(x, 0) if xp is np else xp.where(x > 0, x, 0),
     "leaky_relu": lambda xp, x: xp.where(x > 0, x, 0.01 * x),
@@ -29,41 +30,59 @@ class MLP:
     sizes: tuple[int, ...]
     """The widths of the input, each hidden layer and the output."""
     activation: Activation
+    layer_norm: bool = False
+    """Whether each hidden layer is standardised before its activation."""
 
     @functools.cached_property
-    def _layers(self) -> list[tuple[str, str]]:
-        names = [f"{self.name}.{layer}" for layer in range(len(self.sizes) - 1)]
-        return [(f"{name}.weight", f"{name}.bias") for name in names]
+    def _layers(self) -> list[tuple[str, ...]]:
+        parts = "weight", "bias", "norm_scale", "norm_shift"
+        return [tuple(f"{name}.{part}" for part in parts) for name in self._affine]
+
+    @functools.cached_property
+    def _affine(self) -> dict[str, tuple[int, int]]:
+        return {f"{self.name}.{n}": pair for n, pair in enumerate(itertools.pairwise(self.sizes))}
+
+    @property
+    def _norms(self) -> Weights:
+        """The first weights of the layer norms."""
+        weights: Weights = {}
+        for (_, _, scale, shift), width in zip(self._layers, self.sizes[1:-1], strict=False):
+            weights |= {scale: np.ones(width, np.float32), shift: np.zeros(width, np.float32)}
+        return weights if self.layer_norm else {}
+
+    @property
+    def size(self) -> int:
+        return self.sizes[-1]
 
     @property
     def shapes(self) -> Shapes:
         shapes: Shapes = {}
-        for (weight, bias), shape in zip(self._layers, itertools.pairwise(self.sizes), strict=True):
-            shapes |= {weight: shape, bias: shape[1:]}
-        return shapes
+        for name, shape in self._affine.items():
+            shapes |= affine_shapes(name, shape)
+        return shapes | {name: array.shape for name, array in self._norms.items()}
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        xp, activate = x.__array_namespace__(), _ACTIVATIONS[self.activation]
-        *hidden, (last_weight, last_bias) = self._layers
-        for weight, bias in hidden:
-            x = activate(xp, x.dot(weights[weight]) + weights[bias])
-        return x.dot(weights[last_weight]) + weights[last_bias]
+        return self.output(weights, self.latent(weights, x))
 
-    def init(self, rng: np.random.Generator, output_gain: float | None = None) -> Weights:
-        """Orthogonal with `output_gain` on the last layer, or else uniform in ±1/√inputs."""
-        weights: Weights = {}
-        for layer, shape in zip(self._layers, itertools.pairwise(self.sizes), strict=True):
-            if output_gain is None:
-                bound = shape[0] ** -0.5
-                values = rng.uniform(-bound, bound, shape), rng.uniform(-bound, bound, shape[1])
-            else:
-                gain = output_gain if layer == self._layers[-1] else 2**0.5
-                values = gain * _orthogonal(rng, *shape), np.zeros(shape[1])
-            weights |= {name: np.float32(value) for name, value in zip(layer, values, strict=True)}
+    def latent(self, weights: Weights, x: Array) -> Array:
+        """What the last layer reads."""
+        xp, activate = x.__array_namespace__(), ACTIVATIONS[self.activation]
+        for weight, bias, scale, shift in self._layers[:-1]:
+            x = x.dot(weights[weight]) + weights[bias]
+            if self.layer_norm:
+                x = x - x.mean(axis=1, keepdims=True)
+                x = x / xp.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-5)
+                x = x * weights[scale] + weights[shift]
+            x = activate(xp, x)
+        return x
+
+    def output(self, weights: Weights, latent: Array) -> Array:
+        weight, bias, _, _ = self._layers[-1]
+        return latent.dot(weights[weight]) + weights[bias]
+
+    def init(self, rng: np.random.Generator, output_gain: float | None) -> Weights:
+        gains = [output_gain and HIDDEN_GAIN] * (len(self._affine) - 1) + [output_gain]
+        weights = self._norms
+        for (name, shape), gain in zip(self._affine.items(), gains, strict=True):
+            weights |= init_affine(name, shape, rng, gain)
         return weights
-
-
-def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
-    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
-    q = q * np.sign(np.diag(r))
-    return q if rows >= columns else q.T

@@ -1,4 +1,4 @@
-"""Settings that work, by algorithm and env id, and by the env's spaces where there are none."""
+"""Settings that work, by algorithm and env id, and by the kind of env where there are none."""
 
 from pathlib import Path
 from typing import Any
@@ -6,12 +6,23 @@ from typing import Any
 from canter.files import read_yaml
 from canter.spaces import Layout, is_image
 
+_SHARED = {"ddpg": "td3", "tqc": "sac"}
+
+
+def read_presets(algorithm: str) -> dict[str, Any]:
+    return read_yaml(Path(__file__).with_name(f"{_SHARED.get(algorithm, algorithm)}.yaml"))
+
 
 def find_preset(
-    algorithm: str, env_id: str | None, observations: Layout
+    algorithm: str, env_id: str | None, observations: Layout, atari: bool
 ) -> tuple[str, dict[str, Any]]:
     """The preset's name and its settings."""
-    presets = read_yaml(Path(__file__).with_name(f"{algorithm}.yaml"))
-    if env_id not in presets:
-        env_id = "images" if any(map(is_image, observations.leaves)) else "vectors"
-    return env_id, presets[env_id]
+    presets = read_presets(algorithm)
+    kinds = {
+        env_id: True,
+        "atari": atari,
+        "images": any(map(is_image, observations.leaves)),
+        "vectors": True,
+    }
+    name = next(name for name, fits in kinds.items() if fits and name in presets)
+    return str(name), presets[name]

@@ -1,4 +1,4 @@
-# `vectors` and `images` serve every env that has no entry of its own.
+# `vectors`, `images` and `atari` serve every env that has no entry of its own.
 vectors:
   steps: 500_000
   n_envs: 8
@@ -17,9 +17,17 @@ images:
   learning_rate: {start: 2.5e-4}
   clip_range: 0.1
   ent_coef: 0.01
-  activation_fn: relu
 
-# RL Zoo's settings.
+atari:
+  steps: 10_000_000
+  n_envs: 8
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 4
+  learning_rate: {start: 2.5e-4}
+  clip_range: {start: 0.1}
+  ent_coef: 0.01
+
 CartPole-v1:
   steps: 100_000
   n_envs: 8
@@ -79,3 +87,102 @@ LunarLander-v3: &lander
   learning_rate: {start: 1e-3}
 
 LunarLanderContinuous-v3: *lander
+
+BipedalWalker-v3:
+  steps: 5_000_000
+  n_envs: 32
+  normalize: true
+  gamma: 0.999
+  clip_range: 0.18
+
+CarRacing-v3:
+  steps: 4_000_000
+  n_envs: 8
+  normalize: true
+  n_steps: 512
+  batch_size: 128
+  learning_rate: {start: 1e-4}
+  use_sde: true
+  sde_sample_freq: 4
+  log_std_init: -2
+  ortho_init: false
+  net_arch: [256]
+  activation_fn: relu
+
+HalfCheetah-v5:
+  steps: 1_000_000
+  normalize: true
+  n_steps: 512
+  n_epochs: 20
+  gamma: 0.98
+  gae_lambda: 0.92
+  learning_rate: 2.0633e-5
+  clip_range: 0.1
+  ent_coef: 0.000401762
+  vf_coef: 0.58096
+  max_grad_norm: 0.8
+  net_arch: [256, 256]
+  activation_fn: relu
+  ortho_init: false
+  log_std_init: -2
+
+Hopper-v5:
+  steps: 1_000_000
+  normalize: true
+  n_steps: 512
+  batch_size: 32
+  n_epochs: 5
+  gamma: 0.999
+  gae_lambda: 0.99
+  learning_rate: 9.80828e-5
+  ent_coef: 0.00229519
+  vf_coef: 0.835671
+  max_grad_norm: 0.7
+  net_arch: [256, 256]
+  activation_fn: relu
+  ortho_init: false
+  log_std_init: -2
+
+Walker2d-v5:
+  steps: 1_000_000
+  normalize: true
+  n_steps: 512
+  batch_size: 32
+  n_epochs: 20
+  learning_rate: 5.05041e-5
+  clip_range: 0.1
+  ent_coef: 0.000585045
+  vf_coef: 0.871923
+  max_grad_norm: 1
+
+Ant-v5:
+  steps: 1_000_000
+  normalize: true
+
+Humanoid-v5:
+  steps: 10_000_000
+  normalize: true
+  n_steps: 512
+  batch_size: 256
+  n_epochs: 5
+  gamma: 0.95
+  gae_lambda: 0.9
+  learning_rate: 3.56987e-5
+  clip_range: 0.3
+  ent_coef: 0.00238306
+  vf_coef: 0.431892
+  max_grad_norm: 2
+  net_arch: [256, 256]
+  activation_fn: relu
+  ortho_init: false
+  log_std_init: -2
+
+Swimmer-v5:
+  steps: 1_000_000
+  n_envs: 4
+  normalize: true
+  n_steps: 1024
+  batch_size: 256
+  gamma: 0.9999
+  gae_lambda: 0.98
+  learning_rate: 6e-4

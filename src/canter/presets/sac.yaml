@@ -1,4 +1,4 @@
-# `vectors` and `images` serve every env that has no entry of its own.
+# For SAC and TQC. `vectors` and `images` serve every env that has no entry of its own.
 vectors:
   steps: 100_000
   normalize: {observations: true, rewards: false}
@@ -6,7 +6,7 @@ vectors:
 
 images:
   steps: 100_000
-  buffer_size: 50_000
+  buffer_size: 100_000
   learning_starts: 1000
 
 Pendulum-v1:
@@ -15,3 +15,69 @@ Pendulum-v1:
   net_arch: [64, 64]
   batch_size: 128
   gamma: 0.98
+
+MountainCarContinuous-v0:
+  steps: 50_000
+  buffer_size: 50_000
+  learning_starts: 0
+  batch_size: 512
+  gamma: 0.9999
+  tau: 0.01
+  train_freq: 32
+  gradient_steps: 32
+  ent_coef: 0.1
+  use_sde: true
+  use_expln: true
+  log_std_init: -3.67
+  net_arch: [64, 64]
+
+LunarLanderContinuous-v3:
+  steps: 500_000
+  learning_rate: {start: 7.3e-4}
+  learning_starts: 10_000
+  tau: 0.01
+  net_arch: [400, 300]
+
+BipedalWalker-v3:
+  steps: 500_000
+  learning_rate: 7.3e-4
+  buffer_size: 300_000
+  learning_starts: 10_000
+  gamma: 0.98
+  tau: 0.02
+  train_freq: 64
+  gradient_steps: 64
+  use_sde: true
+  use_expln: true
+  net_arch: [400, 300]
+
+HalfCheetah-v5: &mujoco
+  steps: 1_000_000
+  learning_starts: 10_000
+
+Hopper-v5: *mujoco
+Walker2d-v5: *mujoco
+Ant-v5: *mujoco
+Humanoid-v5: {<<: *mujoco, steps: 2_000_000}
+Swimmer-v5: {<<: *mujoco, gamma: 0.999}
+
+FetchReach-v4:
+  steps: 20_000
+  normalize: true
+  learning_rate: 1e-3
+  learning_starts: 1000
+  gamma: 0.95
+  replay: hindsight
+  net_arch: [64, 64]
+
+FetchPush-v4: &manipulation
+  steps: 1_000_000
+  learning_rate: 1e-3
+  batch_size: 2048
+  gamma: 0.95
+  tau: 0.05
+  replay: hindsight
+  net_arch: [512, 512, 512]
+
+FetchPickAndPlace-v4: *manipulation
+FetchSlide-v4: {<<: *manipulation, steps: 3_000_000}

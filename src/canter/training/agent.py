@@ -12,15 +12,18 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from canter.algorithms.interface import Algorithm
+from canter.algorithms.off_policy import OffPolicy
 from canter.compiled.classic_control import twin_of
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig, without_text
+from canter.envs.goals import Goals
 from canter.envs.vector.interface import Envs
 from canter.envs.vector.make import open_envs, release
 from canter.errors import ConfigError
-from canter.evaluation import Evaluation, run_episodes
+from canter.evaluation import Evaluation, run_policy
 from canter.networks.weights import unpack
-from canter.policy import Policy, as_batch
+from canter.policy import Policy, as_batch, as_inputs
+from canter.replay.buffer import size_in_bytes
 from canter.runs import require_unused
 from canter.seeds import global_generators_preserved
 from canter.settings import Natural, checked
@@ -29,9 +32,10 @@ from canter.training.collector import Collector
 from canter.training.compiled import CompiledCollector
 from canter.training.host import HostCollector
 from canter.training.loop import Loop, Report, crossed
-from canter.training.plan import make_plan
+from canter.training.plan import make_plan, uses_hindsight
 from canter.training.run_folder import RunFolder
-from canter.training.runtime import find_device, prepare_jax
+from canter.training.runtime import find_device, has_room, prepare_jax
+from canter.training.staged import Staged
 
 _log = logging.getLogger("canter")
 _MIN_DEFAULT_EVAL_FREQ = 10_000
@@ -94,7 +98,12 @@ class Agent:
         device = find_device(run.device, compiled=plan.compiled is not None)
         rewards = run.normalize.rewards
         state = learner.start(plan.task, plan.algorithm, self.seed, normalize_rewards=rewards)
+        replay = state.learned.stored if isinstance(plan.algorithm, OffPolicy) else None
+        roomy = has_room(device, size_in_bytes(replay))
         if plan.compiled:
+            if not roomy:
+                _log.warning("Training on the CPU, since replay would not fit on the %s.", device)
+                device = find_device("cpu", compiled=True)
             self.backend = "compiled"
             self._plan = dataclasses.replace(plan, run=dataclasses.replace(run, backend="compiled"))
             if run.backend == "auto" and twin_of(plan.env.name):
@@ -106,10 +115,12 @@ class Agent:
             return CompiledCollector(
                 plan.task, plan.algorithm, state, device, plan.compiled, self.seed
             )
+        goals = resources.enter_context(Goals(plan.env)) if uses_hindsight(plan.algorithm) else None
+        staged = Staged(plan.algorithm, goals) if goals or not roomy else None
         envs = open_envs(Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps)
         resources.callback(release, envs, plan.env)
         self.backend = envs.backend
-        return HostCollector(plan.task, plan.algorithm, state, device, envs, self.seed)
+        return HostCollector(plan.task, plan.algorithm, state, device, envs, self.seed, staged)
 
     def _open_eval_envs(self, eval_env: Any, resources: contextlib.ExitStack) -> Envs | None:
         run = self._plan.run
@@ -156,12 +167,19 @@ class Agent:
         origin = {"algorithm": self.algorithm.name(), "env": env, "steps": self.steps}
         return Policy(collector.actor, weights, origin)
 
-    def value(self, observation: Any) -> Any:
-        """The estimated discounted return from one raw observation, or from each of a batch."""
+    def value(self, observation: Any, *, action_mask: Any = None) -> Any:
+        """The estimated discounted return from one raw observation, or from each of a batch.
+
+        A recurrent agent takes each as the first of an episode. Only DQN's value needs the mask.
+        """
         collector = self._loop.collector
-        layout = collector.task.observations
-        leaves, single = as_batch(layout, observation)
-        leaves = tuple(map(np.asarray, leaves, layout.learner_dtypes))
+        task = collector.task
+        leaves, single = as_batch(task.observations, observation)
+        if action_mask is not None or (task.masked and isinstance(self.algorithm, OffPolicy)):
+            leaves, _ = as_inputs(collector.actor, observation, action_mask)
+        elif task.masked:
+            leaves += (np.ones((len(leaves[0]), *task.inputs.shapes[-1])),)
+        leaves = tuple(map(np.asarray, leaves, task.inputs.learner_dtypes))
         values = learner.value(collector.task, collector.traced_algorithm, collector.state, leaves)
         return float(np.asarray(values)[0]) if single else np.array(values)
 
@@ -225,7 +243,7 @@ class Agent:
         """On the same episodes each time, so that scores can be compared."""
         policy = self.policy
         with global_generators_preserved():
-            result = run_episodes(envs, policy.act, self._plan.run.eval_episodes, self.seed)
+            result = run_policy(envs, policy, self._plan.run.eval_episodes, self.seed)
         if self._folder:
             self._folder.save_evaluated(policy, self.steps, result)
         return result

@@ -3,13 +3,11 @@
 import abc
 from typing import Any
 
-import jax
-import numpy as np
-
 from canter.algorithms.interface import Algorithm, Task
 from canter.envs.monitor import Episode
 from canter.errors import DivergedError
 from canter.training.learner import RunState, summarize
+from canter.training.runtime import put
 
 
 class Collector(abc.ABC):
@@ -18,7 +16,7 @@ class Collector(abc.ABC):
         self.actor = algorithm.actor(task)
         self.steps_per_cycle = task.n_envs * algorithm.rollout_length
         self.cycles = 0
-        self.summary = summarize(task, algorithm, state)
+        self.summary = summarize(task, algorithm, state, {})
         """Of the newest cycle."""
         self.state: RunState = self.put(state)
         self.traced_algorithm: Algorithm = self.put(algorithm)
@@ -34,14 +32,7 @@ class Collector(abc.ABC):
         """Run up to `cycles` cycles. How a run is cut into calls does not change its result."""
 
     def put(self, tree: Any) -> Any:
-        """Copies on the device that programs may overwrite, with Python's numbers in 32 bits."""
-
-        def narrow(leaf: Any) -> Any:
-            if type(leaf) is int and leaf < 2**31:
-                return np.int32(leaf)
-            return np.float32(leaf) if type(leaf) in (int, float) else leaf
-
-        return jax.device_put(jax.tree.map(narrow, tree), self.device, may_alias=False)
+        return put(tree, self.device)
 
     def diverged(self) -> DivergedError:
         return DivergedError(

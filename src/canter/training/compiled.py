@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.interface import Algorithm, Task
+from canter.algorithms.interface import Algorithm, Carry, Moment, Task
 from canter.arrays import Array, Leaves, PerEnv, PerStep, Scalar
 from canter.compiled.protocol import CompiledEnv, as_key
 from canter.envs.monitor import Episode
 from canter.errors import EnvError
 from canter.experience import Rollout
-from canter.networks.actors import Noise
 from canter.seeds import Stream, branch
 from canter.training import learner
 from canter.training.collector import Collector
@@ -28,6 +27,7 @@ class EnvStates(NamedTuple):
     score: PerEnv
     length: PerEnv
     key_data: Array
+    carry: Carry
 
 
 class Endings(NamedTuple):
@@ -49,7 +49,7 @@ class CompiledCollector(Collector):
         super().__init__(task, algorithm, state, device)
         self._env = env
         key_data = self.put(branch(seed, Stream.TRAINING_ENVS).generate_state(2))
-        self._states = _first_states(env, task.n_envs, key_data)
+        self._states = _first_states(env, task.n_envs, key_data, algorithm.first_carry(task))
 
     def run(self, cycles: int, horizon: int) -> list[Episode]:
         cycles = min(cycles, _max_cycles(self.task, self.algorithm))
@@ -80,11 +80,11 @@ def _max_cycles(task: Task, algorithm: Algorithm) -> int:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _first_states(env: CompiledEnv, n_envs: int, key_data: Array) -> EnvStates:
+def _first_states(env: CompiledEnv, n_envs: int, key_data: Array, carry: Carry) -> EnvStates:
     keys = jax.random.split(as_key(key_data), n_envs + 1)
     state = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(env.reset)(keys[1:]))
     score, length = jnp.zeros(n_envs, jnp.float32), jnp.zeros(n_envs, jnp.int32)
-    return EnvStates(state, score, length, jax.random.key_data(keys[0]))
+    return EnvStates(state, score, length, jax.random.key_data(keys[0]), carry)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(3, 4))
@@ -99,7 +99,7 @@ def _run(
 ) -> tuple[RunState, EnvStates, Summary, Endings]:
     @jax.jit  # Traced once, though it is used for its shapes too.
     def cycle(state: RunState, states: EnvStates) -> tuple[RunState, EnvStates, Summary, Endings]:
-        states, rollout, endings = _collect(env, task, algorithm, state, states)
+        states, rollout, endings = _collect(env, task, algorithm, state, states, horizon)
         state, summary = learner.learn(task, algorithm, state, rollout, horizon)
         return state, states, summary, endings
 
@@ -120,25 +120,29 @@ def _run(
 
 
 def _collect(
-    env: CompiledEnv, task: Task, algorithm: Algorithm, state: RunState, states: EnvStates
+    env: CompiledEnv,
+    task: Task,
+    algorithm: Algorithm,
+    state: RunState,
+    states: EnvStates,
+    horizon: Scalar,
 ) -> tuple[EnvStates, Rollout, Endings]:
     """All randomness, the states to reset to included, is drawn before the loop over time."""
     actor, weights = algorithm.actor(task), learner.policy_weights(task, algorithm, state)
     shape = algorithm.rollout_length, task.n_envs
-    keys = jax.random.split(jax.random.fold_in(as_key(states.key_data), state.cycles), 5)
-    noise_keys = dict(zip(Noise._fields, keys[2:], strict=True))
+    keys = jax.random.split(jax.random.fold_in(as_key(states.key_data), state.cycles), 6)
 
-    def draw(distribution: str, size: tuple[int, ...]) -> Array:
+    def draw(field: int, distribution: str, size: tuple[int, ...]) -> Array:
         bounds = {"minval": -1.0} if distribution == "uniform" else {}
-        return getattr(jax.random, distribution)(
-            noise_keys[distribution], size, jnp.float32, **bounds
-        )
+        return getattr(jax.random, distribution)(keys[2 + field], size, jnp.float32, **bounds)
 
     def advance(states: EnvStates, drawn: Any) -> tuple[EnvStates, Any]:
-        noise, fresh, step_keys, steps = drawn
+        noise, fresh, step_keys, tick = drawn
         observation = _observe(env, task, states.state)
-        features = actor.encoder(weights, observation)
-        action, extra = algorithm.explore(actor, weights, features, noise, steps)
+        features, first = actor.preprocessor(weights, observation), states.length == 0
+        action, extra, carry = algorithm.explore(
+            actor, weights, features, states.carry, noise, Moment(tick, first, horizon)
+        )
         env_action = task.actions.join(actor.decoder(action))
         moved, reward, terminated = jax.vmap(env.step)(states.state, env_action, step_keys)
         if reward.shape != shape[1:] or terminated.shape != shape[1:]:
@@ -152,14 +156,14 @@ def _collect(
             return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
         after = jax.tree.map(restarted, (fresh, 0, 0), (moved, score, length))
-        rollout = Rollout(observation, action, extra, reward, terminated, truncated, moved)
-        return EnvStates._make((*after, states.key_data)), (rollout, Endings(score, length))
+        rollout = Rollout(observation, action, extra, reward, terminated, truncated, moved, first)
+        return EnvStates._make((*after, states.key_data, carry)), (rollout, Endings(score, length))
 
     drawn = (
-        actor.noise(draw, shape),
+        algorithm.noise(task).draw(draw, *shape),
         jax.vmap(jax.vmap(env.reset))(jax.random.split(keys[0], shape)),
         jax.random.split(keys[1], shape),
-        learner.steps_taken(task, algorithm, state) + task.n_envs * jnp.arange(shape[0]),
+        state.cycles * shape[0] + jnp.arange(shape[0], dtype=jnp.int32),
     )
     states, (rollout, endings) = jax.lax.scan(advance, states, drawn)
     successor = jax.vmap(functools.partial(_observe, env, task))(rollout.successor)
@@ -169,14 +173,18 @@ def _collect(
     return states, rollout, endings._replace(length=jnp.where(at_fault, -1, length))
 
 
-def _observe(env: CompiledEnv, task: Task, states: Any) -> Leaves:
+def _observe(env: Any, task: Task, states: Any) -> Leaves:
     layout = task.observations
     leaves = layout.split(jax.vmap(env.observe)(states))
     for index, (leaf, shape) in enumerate(zip(leaves, layout.shapes, strict=True)):
         if leaf.shape[1:] != shape:
             label = layout.label(index, "observation")
             raise EnvError(f"the {label} has shape {leaf.shape[1:]}; its space says {shape}.")
-    return tuple(map(jnp.astype, leaves, layout.learner_dtypes))
+    if task.masked:
+        leaves += (jax.vmap(env.action_mask)(states) != 0,)
+        if leaves[-1].shape[1:] != (wanted := task.inputs.shapes[-1]):
+            raise EnvError(f"the action mask has shape {leaves[-1].shape[1:]}, not {wanted}.")
+    return tuple(map(jnp.astype, leaves, task.inputs.learner_dtypes))
 
 
 def _finite(*arrays: Array) -> PerStep:

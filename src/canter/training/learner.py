@@ -1,14 +1,13 @@
 """The learning half of a cycle, which both collectors compile, and the state that it works on."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.interface import Algorithm, Lens, Task
+from canter.algorithms.interface import Algorithm, Lens, Metrics, Task
 from canter.arrays import Array, Leaves, Scalar
 from canter.compiled.protocol import as_key
 from canter.experience import Rollout
@@ -49,19 +48,21 @@ class Summary(NamedTuple):
 def start(task: Task, algorithm: Algorithm, seed: int, *, normalize_rewards: bool) -> RunState:
     return RunState(
         algorithm.init(task, generator(seed, Stream.WEIGHTS)),
-        Normalizer.empty(task.encoder, task.n_envs, rewards=normalize_rewards),
+        Normalizer.empty(task.preprocessor, task.n_envs, rewards=normalize_rewards),
         np.zeros((), np.int32),
         branch(seed, Stream.UPDATES).generate_state(2),
     )
 
 
-def steps_taken(task: Task, algorithm: Algorithm, state: RunState) -> Scalar:
-    return state.cycles.astype(jnp.float32) * float(task.n_envs * algorithm.rollout_length)
+def occasion(
+    task: Task, algorithm: Algorithm, cycles: Scalar, key_data: Array, horizon: Scalar
+) -> tuple[Clock, Array]:
+    """The clock and the key of the update that ends a number of cycles."""
+    steps = cycles.astype(jnp.float32) * float(task.n_envs * algorithm.rollout_length)
+    return Clock(steps, horizon), jax.random.fold_in(as_key(key_data), cycles)
 
 
-def learn(
-    task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout, horizon: Scalar
-) -> tuple[RunState, Summary]:
+def absorb(algorithm: Algorithm, state: RunState, rollout: Rollout) -> RunState:
     """The statistics take in the rollout first, so even the first update sees normalised data, and
     the weights are always saved with the statistics that they were last trained on.
     """
@@ -69,35 +70,39 @@ def learn(
     normalizer = state.normalizer.absorb(
         rollout.observation, rollout.reward, ended, algorithm.gamma
     )
-    state = state._replace(normalizer=normalizer, cycles=state.cycles + 1)
-    features = functools.partial(task.encoder, normalizer.weights(task.encoder))
-    clock = Clock(steps_taken(task, algorithm, state), horizon)
-    key = jax.random.fold_in(as_key(state.key_data), state.cycles)
-    lens = Lens(features, normalizer.reward)
-    learned, metrics = algorithm.update(task, state.learned, rollout, lens, clock, key)
+    return state._replace(normalizer=normalizer, cycles=state.cycles + 1)
+
+
+def lens(task: Task, state: RunState) -> Lens:
+    statistics = state.normalizer.weights(task.preprocessor)
+    return Lens(functools.partial(task.preprocessor, statistics), state.normalizer.reward)
+
+
+def learn(
+    task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout, horizon: Scalar
+) -> tuple[RunState, Summary]:
+    state = absorb(algorithm, state, rollout)
+    clock, key = occasion(task, algorithm, state.cycles, state.key_data, horizon)
+    learned, metrics = algorithm.update(task, state.learned, rollout, lens(task, state), clock, key)
     state = state._replace(learned=learned)
-    return state, summarize(task, algorithm, state, list(metrics), list(metrics.values()))
+    return state, summarize(task, algorithm, state, metrics)
 
 
 def policy_weights(task: Task, algorithm: Algorithm, state: RunState) -> Weights:
-    return algorithm.actor_weights(task, state.learned) | state.normalizer.weights(task.encoder)
+    return algorithm.actor_weights(task, state.learned) | state.normalizer.weights(
+        task.preprocessor
+    )
 
 
-def summarize(
-    task: Task,
-    algorithm: Algorithm,
-    state: RunState,
-    names: Sequence[str] = (),
-    values: Sequence[Scalar] = (),
-) -> Summary:
+def summarize(task: Task, algorithm: Algorithm, state: RunState, metrics: Metrics) -> Summary:
     weights = policy_weights(task, algorithm, state)
     vectors = [weights[name].reshape(-1) for name in algorithm.actor(task).policy_shapes]
-    metrics = [jnp.asarray(values, jnp.float32)] if values else []
-    return Summary(concatenate(vectors + metrics), Names(names))
+    values = [jnp.asarray([*metrics.values()], jnp.float32)] if metrics else []
+    return Summary(concatenate(vectors + values), Names(metrics))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def value(task: Task, algorithm: Algorithm, state: RunState, observation: Leaves) -> Array:
     """In units of the env's reward, whatever the learner's rewards are scaled by."""
-    features = task.encoder(state.normalizer.weights(task.encoder), observation)
+    features = lens(task, state).features(observation)
     return algorithm.value(task, state.learned, features) / state.normalizer.reward_scale

@@ -9,15 +9,20 @@ from msgspec import Meta
 
 from canter.algorithms import find_algorithm
 from canter.algorithms.interface import Algorithm, Task
+from canter.algorithms.off_policy import OffPolicy
 from canter.compiled.classic_control import BUILT_IN, twin_of
-from canter.compiled.protocol import CompiledEnv
+from canter.compiled.protocol import CompiledEnv, CompiledJudge
 from canter.envs import registry
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
+from canter.envs.goals import no_goal_reward, require_goals
+from canter.envs.vector.interface import Envs
 from canter.envs.vector.make import Placement
+from canter.envs.vector.masks import vector_gives_masks
 from canter.envs.vector.probe import probe
 from canter.errors import ConfigError, unknown
 from canter.presets import find_preset
+from canter.replay.hindsight import Hindsight
 from canter.seeds import fresh_seed
 from canter.settings import Count, Natural, Positive, Settings, checked
 from canter.spaces import Layout
@@ -57,6 +62,8 @@ class RunSettings(Settings):
     """Where envs run."""
     normalize: Any = dataclasses.field(default=False, metadata={"parse": _parse_normalize})
     """`true`, `false`, or `{observations: ..., rewards: ...}`."""
+    action_masks: bool | None = None
+    """Whether to keep to the actions that the env's masks allow. By default, if it gives any."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """Where learning runs."""
     eval_freq: Natural | None = None
@@ -117,23 +124,28 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
         raise ConfigError(
             f"the algorithm is a name such as 'ppo', or canter.PPO(), not {algorithm!r}."
         )
-    split_settings(cls, settings)[1].placement  # noqa: B018  # Bad settings fail before any env is built.
+    given = split_settings(cls, settings)[1]  # Bad settings fail before any env is built.
+    given.placement  # noqa: B018
 
     config, preset = EnvConfig.of(env), None
     defaults: dict[str, Any] = {}
-    if isinstance(config.id, VectorEnv):
-        spaces, env_id = (config.id.single_observation_space, config.id.single_action_space), None
-    else:
-        traits = probe(Recipe(config)).traits
-        spaces, env_id = traits[:2], traits.registered_id
-    observations, actions = map(Layout, spaces)
+    observations, actions, env_id, frame_stack, masked = _survey(config, given.action_masks)
     if isinstance(algorithm, str):
-        preset, defaults = find_preset(cls.name(), env_id, observations)
+        preset, defaults = find_preset(
+            cls.name(), env_id, observations, registry.family_of(config.id) is registry.ATARI
+        )
     if config.is_instance:
         defaults["n_envs"] = getattr(config.id, "num_envs", 1)
     chosen, run = split_settings(cls, {**defaults, **settings})
 
-    task = Task(observations, actions, run.n_envs, run.normalize.observations)
+    compiled, hindsight = compiled_form(config, run), uses_hindsight(chosen)
+    if hindsight:
+        require_goals(observations, config.name)
+    if hindsight and compiled and not hasattr(compiled, "compute_reward"):
+        raise no_goal_reward(config.name)
+    judge = CompiledJudge(compiled) if hindsight and compiled else None
+    normalized = run.normalize.observations
+    task = Task(observations, actions, run.n_envs, normalized, masked, frame_stack, judge)
     chosen.check(task, config.name)
     if run.n_envs * chosen.rollout_length > MAX_ROLLOUT_STEPS:
         raise ConfigError(
@@ -141,7 +153,29 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
             f"above the limit of {MAX_ROLLOUT_STEPS:,} steps."
         )
     run = dataclasses.replace(run, seed=fresh_seed() if run.seed is None else run.seed)
-    return Plan(chosen, config, run, task, compiled_form(config, run), preset)
+    return Plan(chosen, config, run, task, compiled, preset)
+
+
+def uses_hindsight(algorithm: Algorithm) -> bool:
+    return isinstance(algorithm, OffPolicy) and isinstance(algorithm.replay, Hindsight)
+
+
+def _survey(config: EnvConfig, masks: bool | None) -> tuple[Layout, Layout, str | None, int, bool]:
+    """The env's spaces, registered id and frame stack, and whether its actions are masked."""
+    if isinstance(env := config.id, VectorEnv):
+        spaces, env_id = (env.single_observation_space, env.single_action_space), None
+        frame_stack = env.frame_stack if isinstance(env, Envs) else 1
+        masked = masks is not False and vector_gives_masks(env)
+    else:
+        seen = probe(Recipe(config), masks=masks is not False)
+        spaces, env_id = seen.traits[:2], seen.traits.registered_id
+        frame_stack, masked = seen.traits.frame_stack, seen.masked
+    if masks and not masked:
+        raise ConfigError(
+            f"action_masks is true, but {config.name} gives none. It needs discrete actions, and "
+            "info['action_mask'] or an action_masks() method."
+        )
+    return Layout(spaces[0]), Layout(spaces[1]), env_id, frame_stack, masked
 
 
 def compiled_form(config: EnvConfig, run: RunSettings) -> CompiledEnv | None:

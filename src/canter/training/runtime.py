@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from canter.errors import ConfigError
 
@@ -27,3 +28,20 @@ def find_device(name: str, *, compiled: bool) -> Any:
         raise ConfigError(
             f"device is {name!r}, but JAX finds none. Install JAX's build for it, or use 'cpu'."
         ) from None
+
+
+def has_room(device: Any, replay_bytes: int) -> bool:
+    """Whether replay leaves an accelerator half of its memory. A CPU reports no limit."""
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    return limit is None or replay_bytes < limit / 2
+
+
+def put(tree: Any, device: Any) -> Any:
+    """Copies on the device that programs may overwrite, with Python's numbers in 32 bits."""
+
+    def narrow(leaf: Any) -> Any:
+        if type(leaf) is int and leaf < 2**31:
+            return np.int32(leaf)
+        return np.float32(leaf) if type(leaf) in (int, float) else leaf
+
+    return jax.device_put(jax.tree.map(narrow, tree), device, may_alias=False)

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import Space
 
 from canter.arrays import all_finite, detached
-from canter.envs.build import Recipe
+from canter.envs.build import Recipe, stacked_frames
 from canter.envs.monitor import SUCCESS
 from canter.envs.vector.buffers import Buffers
 from canter.envs.vector.infos import Columns, to_columns
@@ -36,6 +36,7 @@ class Traits(NamedTuple):
     registered_id: str | None
     metadata: dict[str, Any]
     render_mode: str | None
+    frame_stack: int
 
 
 class Block:
@@ -76,6 +77,7 @@ class Block:
                 getattr(env.unwrapped.spec, "id", None),
                 dict(env.metadata),
                 env.render_mode,
+                stacked_frames(env),
             )
             for env in self.envs.values()
         ]

@@ -82,7 +82,7 @@ class BlockEnvs(Envs):
                 if mine is not theirs and Layout(mine) != Layout(theirs):
                     raise ConfigError(f"env {index} has the space {theirs}, but env 0 has {mine}.")
         self.metadata, self.render_mode = first.metadata, first.render_mode
-        self.time_limit = first.time_limit
+        self.time_limit, self.frame_stack = first.time_limit, first.frame_stack
         self._set_spaces(len(traits), first.observation_space, first.action_space)
 
     def reset(
@@ -130,11 +130,18 @@ class BlockEnvs(Envs):
         observation = join([*map(_copy, buffers.observation)])
         return observation, buffers.reward.copy(), terminated, truncated, info
 
-    def restart(self, seeds: Sequence[int]) -> Leaves:
-        return self.observation_layout.split(self.reset(seed=seeds)[0])
-
     def advance(self, actions: Leaves) -> Step:
         ended, episodes, _, _ = self._step(actions, (False, True))
+        return self._read_step(ended, episodes)
+
+    def advance_with_infos(self, actions: Leaves) -> tuple[Step, dict[str, Any]]:
+        ended, episodes, columns, final_columns = self._step(actions, (True, True))
+        info = infos.batch(columns, self.num_envs) if columns else {}
+        if final_columns:
+            info["final_info"] = infos.batch(final_columns, self.num_envs)
+        return self._read_step(ended, episodes), info
+
+    def _read_step(self, ended: Sequence[int], episodes: Sequence[Episode]) -> Step:
         buffers = self._buffers
         successor = observation = (*map(_copy, buffers.observation),)
         if ended:

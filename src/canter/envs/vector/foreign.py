@@ -50,16 +50,17 @@ class ForeignEnvs(Envs):
         observation, info = self.envs.reset(seed=seed, options=detached(options))
         return self.observation_layout.join(self._leaves(observation)), detached(info)
 
-    def restart(self, seeds: Sequence[int]) -> Leaves:
+    def restart_with_infos(self, seeds: Sequence[int]) -> tuple[Leaves, dict[str, Any]]:
         """Not every vector env takes a list of seeds, so the first stands for all."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "EnvPool seeds are fixed")
-            return self.observation_layout.split(self.reset(seed=seeds[0])[0])
+            observation, info = self.reset(seed=seeds[0])
+        return self.observation_layout.split(observation), info
 
-    def advance(self, actions: Leaves) -> Step:
+    def advance_with_infos(self, actions: Leaves) -> tuple[Step, dict[str, Any]]:
         layout = self.action_layout
         typed = [leaf.astype(dtype) for leaf, dtype in zip(actions, layout.dtypes, strict=True)]
-        return self._step(layout.join(typed))[0]
+        return self._step(layout.join(typed))
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         step, info = self._step(actions)

@@ -29,12 +29,19 @@ class Step(NamedTuple):
     valid: np.ndarray | None = None
     """False where an env spent the step on a reset, as some vector envs made elsewhere do."""
 
+    @property
+    def restarted(self) -> np.ndarray:
+        """Which envs' `observation` does not go on from the one before in the same episode."""
+        ended = self.terminated | self.truncated
+        return ended if self.valid is None else ended | ~self.valid
+
 
 class Envs(VectorEnv[Any, Any, Any], abc.ABC):
     """A Gymnasium vector env in same-step autoreset mode, with a leaner way in for learners."""
 
     backend: str
     time_limit: int | None = None
+    frame_stack: int = 1
     monitor: Monitor | None = None
     _ready_made: Any = None
     """The user's own env or vector env, which other `Envs` may be stepping too."""
@@ -59,13 +66,21 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
         self.action_space = batch_space(actions, n_envs)
         self.metadata = {**self.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
 
-    @abc.abstractmethod
     def restart(self, seeds: Sequence[int]) -> Leaves:
         """Start a new episode in every env, each from its own seed."""
+        return self.restart_with_infos(seeds)[0]
+
+    def restart_with_infos(self, seeds: Sequence[int]) -> tuple[Leaves, dict[str, Any]]:
+        observation, infos = self.reset(seed=seeds)  # type: ignore[arg-type]
+        return self.observation_layout.split(observation), infos
+
+    def advance(self, actions: Leaves) -> Step:
+        """`step`, where possible without the cost of batching infos."""
+        return self.advance_with_infos(actions)[0]
 
     @abc.abstractmethod
-    def advance(self, actions: Leaves) -> Step:
-        """`step`, without the cost of batching infos."""
+    def advance_with_infos(self, actions: Leaves) -> tuple[Step, dict[str, Any]]:
+        """The infos are batched as in Gymnasium, with those of last steps under `final_info`."""
 
     @abc.abstractmethod
     def scores_so_far(self) -> Sequence[float]:

@@ -14,6 +14,7 @@ import numpy as np
 from canter.envs.build import Recipe
 from canter.envs.vector.block import Block, Traits
 from canter.envs.vector.cores import usable_cores
+from canter.envs.vector.masks import gives_masks
 from canter.envs.wrappers import Env
 from canter.seeds import global_generators_preserved
 from canter.spaces import Layout
@@ -36,6 +37,8 @@ class Probe(NamedTuple):
     env: Env
     step_seconds: float
     trace: Trace
+    masked: bool
+    """Whether it was asked for action masks, and gave one."""
 
     def best_processes(self, n_envs: int, total_steps: int | None = None) -> int:
         """The number of blocks, one for each process, that steps `n_envs` envs soonest."""
@@ -49,7 +52,9 @@ class Probe(NamedTuple):
         return min(range(1, min(n_envs, usable_cores()) + 1), key=seconds)
 
 
-def probe(recipe: Recipe, steps: int = 0, seconds: float = math.inf) -> Probe:
+def probe(
+    recipe: Recipe, steps: int = 0, seconds: float = math.inf, *, masks: bool = False
+) -> Probe:
     """Build one env, take random steps until either limit is reached, and close it."""
     with global_generators_preserved():
         random.seed(0)
@@ -60,7 +65,8 @@ def probe(recipe: Recipe, steps: int = 0, seconds: float = math.inf) -> Probe:
             # The first steps run cold, and one pause of the process should not decide.
             usual = sorted(times)[: len(times) * 9 // 10 + 1] or [0.0]
             trace = Trace(len(times), checksum)
-            return Probe(block.traits()[0], env.unwrapped, statistics.fmean(usual), trace)
+            masked = masks and gives_masks(env)
+            return Probe(block.traits()[0], env.unwrapped, statistics.fmean(usual), trace, masked)
 
 
 def timed_probe(recipe: Recipe) -> Probe:

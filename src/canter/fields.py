@@ -3,16 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar
 
 import jax
-from msgspec import Meta
 
 from canter.errors import ConfigError, unknown
-from canter.schedules import Linear, parse_schedule
-from canter.settings import Settings, checked
-
-Widths: TypeAlias = tuple[Annotated[int, Meta(ge=1, le=65_536)], ...]
+from canter.schedules import Linear, Schedule, parse_schedule
+from canter.settings import Settings
 
 
 def shaping(default: Any, parse: Callable[[str, Any], Any] | None = None) -> Any:
@@ -20,44 +17,53 @@ def shaping(default: Any, parse: Callable[[str, Any], Any] | None = None) -> Any
     return dataclasses.field(default=default, metadata={"static": True, "parse": parse})
 
 
-def scheduled(default: float | None) -> Any:
+def parsed(default: Any, parse: Callable[[str, Any], Any]) -> Any:
+    return dataclasses.field(default=default, metadata={"parse": parse})
+
+
+def scheduled(default: Schedule | None) -> Any:
     """A setting that may be a schedule. If its default is None, it may be None."""
 
     def parse(name: str, value: Any) -> Any:
         return None if value is None and default is None else parse_schedule(name, value)
 
-    return dataclasses.field(default=default, metadata={"parse": parse})
+    return parsed(default, parse)
 
 
-class NetArch(NamedTuple):
-    actor: tuple[int, ...]
-    critic: tuple[int, ...]
+@dataclasses.dataclass(frozen=True)
+class Choice(Settings):
+    """One of several kinds of a thing, each with settings of its own."""
+
+    kind: ClassVar[str]
+    """Its name in a config file."""
+
+    def __init_subclass__(cls) -> None:
+        register_settings(cls)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind} | super().to_dict()
 
 
-def hidden_layers(default: tuple[int, ...], critic_key: str) -> Any:
-    """A setting of hidden widths: one list for both networks, or `{"pi": ..., critic_key: ...}`."""
+def one_of(default: Choice | None, *choices: type[Choice]) -> Any:
+    """A setting that is a `Choice`, the name of its kind, or `{kind: name, ...}`."""
+    kinds = {choice.kind: choice for choice in choices}
 
     def parse(name: str, value: Any) -> Any:
-        if not isinstance(value, Mapping):
-            return checked(name, value, Widths)
-        keys = "pi", critic_key
-        for key in value:
-            if key not in keys:
-                raise unknown("key", key, keys, name)
-        if len(value) != len(keys):
-            raise ConfigError(f"{name} needs both 'pi' and {critic_key!r}, not {value!r}.")
-        return _Separate({key: checked(f"{name}.{key}", value[key], Widths) for key in keys})
+        if value is None or isinstance(value, choices):
+            return value or default
+        fields = {"kind": value} if isinstance(value, str) else value
+        if not (isinstance(fields, Mapping) and isinstance(fields.get("kind"), str)):
+            example = choices[-1]
+            raise ConfigError(
+                f"{name} cannot be {value!r}. Give one such as canter.{example.__name__}(), "
+                f"which a file writes as {{kind: {example.kind}}} with any of its settings."
+            )
+        fields = {str(key): item for key, item in fields.items()}
+        if (kind := fields.pop("kind").lower().replace("-", "_")) not in kinds:
+            raise unknown(name, kind, kinds)
+        return kinds[kind](**fields)
 
-    return shaping(default, parse)
-
-
-class _Separate(dict[str, tuple[int, ...]]):
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(tuple(self.items()))
-
-
-def widths(setting: Any) -> NetArch:
-    return NetArch(*setting.values()) if isinstance(setting, dict) else NetArch(setting, setting)
+    return parsed(default, parse)
 
 
 def register_settings(cls: type[Settings]) -> None:

@@ -1,4 +1,4 @@
-"""From raw observations of any space to one vector of network inputs."""
+"""From raw observations of any space to what networks read. Nothing here is learned."""
 
 import functools
 import math
@@ -16,53 +16,55 @@ CLIP = 10.0
 """Normalised values are kept within this many standard deviations."""
 
 
-class Encoder:
-    """Flattens as Gymnasium does, with discrete leaves one-hot and images scaled to [0, 1].
+class Preprocessor:
+    """Gives features: a float32 vector for each leaf, with discrete ones one-hot as in Gymnasium.
 
-    If `normalize`, every other Box is standardised by a mean and a scale among the weights.
+    If `normalize`, each Box is standardised by a mean and a scale among the weights. Images stay
+    bytes, which are cheaper to move about. If `masked`, an action mask follows the leaves.
     """
 
-    def __init__(self, layout: Layout, normalize: bool) -> None:
-        self.layout, self.normalize = layout, normalize
+    def __init__(self, layout: Layout, normalize: bool, masked: bool = False) -> None:
+        self.layout, self.normalize, self.masked = layout, normalize, masked
         self.normalized: dict[int, tuple[str, str]] = {}
         """For each leaf that is standardised, the names of its mean and scale."""
         self.shapes: Shapes = {}
-        self.size = 0
-        self._encoders: list[Callable[[Weights, Array], Array]] = []
+        self.sizes: list[int] = []
+        """How many features each leaf has."""
+        self._steps: list[Callable[[Weights, Array], Array]] = []
         for index, (leaf, shape) in enumerate(zip(layout.leaves, layout.shapes, strict=True)):
             size = math.prod(shape)
             if not isinstance(leaf, Box | MultiBinary):
                 counts, starts = categories(leaf)
-                size, encode = sum(counts), _one_hot(counts, starts)
+                size, step = sum(counts), _one_hot(counts, starts)
             elif is_image(leaf):
-                encode = _image
+                step = _unchanged
             elif normalize and isinstance(leaf, Box):
                 names = f"normalizer.{index}.mean", f"normalizer.{index}.scale"
                 self.normalized[index] = names
                 self.shapes |= dict.fromkeys(names, (size,))
-                encode = functools.partial(_standardized, *names)
+                step = functools.partial(_standardized, *names)
             else:
-                encode = _floats
-            self.size += size
-            self._encoders.append(encode)
+                step = _floats
+            self.sizes.append(size)
+            self._steps.append(step)
+        self._steps += [_unchanged] * masked
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.layout, self.normalize)
+        return Preprocessor, (self.layout, self.normalize, self.masked)
 
-    def __call__(self, weights: Weights, observation: Leaves) -> Array:
-        """Leaves of shape (batch, ...) to float32 features of shape (batch, size)."""
-        if len(observation) == 1:
-            return self._encoders[0](weights, observation[0])
-        parts = [encode(weights, x) for encode, x in zip(self._encoders, observation, strict=True)]
-        return parts[0].__array_namespace__().concat(parts, axis=1)
+    def __call__(self, weights: Weights, observation: Leaves) -> Leaves:
+        """On leaves of shape (batch, ...)."""
+        if len(self._steps) == 1:
+            return (self._steps[0](weights, observation[0]),)
+        return tuple([step(weights, x) for step, x in zip(self._steps, observation, strict=True)])
+
+
+def _unchanged(weights: Weights, x: Array) -> Array:
+    return x
 
 
 def _floats(weights: Weights, x: Array) -> Array:
     return (x if x.ndim == 2 else x.reshape(len(x), -1)).astype(np.float32)
-
-
-def _image(weights: Weights, x: Array) -> Array:
-    return _floats(weights, x) / 255
 
 
 def _standardized(mean: str, scale: str, weights: Weights, x: Array) -> Array:

@@ -1,0 +1,68 @@
+# The rows of the score table. Each trains the env's preset, with `set` laid over it.
+# `zoo` is RL Zoo's published return, and `own` marks settings that are not the Zoo's.
+# `exactly` gives all the settings in place of the preset. `sb3` is how many seeds SB3 runs too.
+rows:
+  - {algorithm: a2c, env: CartPole-v1, zoo: 500}
+  - {algorithm: ppo, env: CartPole-v1, zoo: 500}
+  - {algorithm: dqn, env: CartPole-v1, zoo: 500}
+
+  - {algorithm: a2c, env: Acrobot-v1, zoo: -83}
+  - {algorithm: ppo, env: Acrobot-v1, zoo: -74, set: {steps: 1_000_000, batch_size: 64}}
+  - {algorithm: dqn, env: Acrobot-v1, zoo: -77}
+
+  - {algorithm: a2c, env: MountainCar-v0, zoo: -111}
+  - {algorithm: ppo, env: MountainCar-v0, zoo: -110}
+  - {algorithm: dqn, env: MountainCar-v0, zoo: -101}
+
+  - {algorithm: a2c, env: MountainCarContinuous-v0, zoo: 91}
+  - algorithm: ppo
+    env: MountainCarContinuous-v0
+    zoo: 88
+    exactly: {
+      steps: 20_000, normalize: true, n_steps: 8, batch_size: 256, gamma: 0.9999, gae_lambda: 0.9,
+      learning_rate: 7.77e-5, ent_coef: 0.00429, clip_range: 0.1, max_grad_norm: 5, vf_coef: 0.19,
+      use_sde: true, log_std_init: -3.29, ortho_init: false,
+    }
+  - {algorithm: ddpg, env: MountainCarContinuous-v0, zoo: 94, own: true}
+  - {algorithm: td3, env: MountainCarContinuous-v0, zoo: 93, own: true}
+  - {algorithm: sac, env: MountainCarContinuous-v0, zoo: 95}
+  - {algorithm: tqc, env: MountainCarContinuous-v0, zoo: 64}
+
+  - {algorithm: a2c, env: Pendulum-v1, zoo: -163}
+  - algorithm: ppo
+    env: Pendulum-v1
+    zoo: -172
+    exactly: {
+      steps: 100_000, n_envs: 4, n_steps: 1024, gamma: 0.9, learning_rate: 1e-3, use_sde: true,
+      sde_sample_freq: 4, log_std_init: -0.693,
+    }
+  - {algorithm: ddpg, env: Pendulum-v1, zoo: -152, own: true}
+  - {algorithm: td3, env: Pendulum-v1, zoo: -152, own: true}
+  - {algorithm: sac, env: Pendulum-v1, zoo: -157, own: true}
+  - {algorithm: tqc, env: Pendulum-v1, zoo: -151, own: true}
+
+  - {algorithm: a2c, env: LunarLander-v3, zoo: 156}
+  - algorithm: ppo
+    env: LunarLander-v3
+    zoo: 242
+    set: {normalize: false, n_steps: 1024, batch_size: 64, learning_rate: 3e-4}
+  - {algorithm: dqn, env: LunarLander-v3, zoo: 154}
+
+  - {algorithm: ppo, env: Hopper-v5, zoo: 2410}
+  - {algorithm: ppo, env: HalfCheetah-v5, zoo: 5819}
+  - {algorithm: sac, env: HalfCheetah-v5, set: {steps: 100_000}, sb3: 1}
+  - {algorithm: td3, env: HalfCheetah-v5, set: {steps: 100_000}, sb3: 1}
+
+  - {algorithm: tqc, env: FetchReach-v4, zoo: -1.7, set: {n_critics: 1}}
+
+  - algorithm: ppo
+    env: benchmarks.envs:NoVelocity
+    label: with an LSTM
+    exactly: &hidden {
+      steps: 100_000, n_envs: 8, normalize: true, n_steps: 32, batch_size: 256, n_epochs: 20,
+      gamma: 0.98, gae_lambda: 0.8, learning_rate: {start: 1e-3}, clip_range: {start: 0.2},
+      net_arch: [64], activation_fn: relu, ortho_init: false, lstm_hidden_size: 64,
+    }
+  - {algorithm: ppo, env: "benchmarks.envs:NoVelocity", exactly: {<<: *hidden, lstm_hidden_size: null}}
+
+  - {algorithm: ppo, env: "benchmarks.envs:Catch", own: true, set: {steps: 100_000}}

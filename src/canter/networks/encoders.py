@@ -1,0 +1,52 @@
+"""The built-in encoder: one part for each leaf of the observation, joined into one vector."""
+
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from canter.arrays import Array, Leaves
+from canter.networks.cnn import CNN, choose_cnn
+from canter.networks.preprocessor import Preprocessor
+from canter.networks.weights import Shapes, Weights
+from canter.spaces import is_image
+
+EncoderName: TypeAlias = Literal["auto", "nature", "small", "flatten"]
+
+
+class Encoder:
+    """Each image goes through a CNN of its own, or is flattened. Other features pass through."""
+
+    def __init__(self, name: str, preprocessor: Preprocessor, kind: EncoderName) -> None:
+        layout = preprocessor.layout
+        self.cnns: dict[int, CNN] = {}
+        self._flattened: list[int] = []
+        self._n_leaves, self.size = len(layout.leaves), 0
+        for index, (leaf, shape) in enumerate(zip(layout.leaves, layout.shapes, strict=True)):
+            if not is_image(leaf):
+                self.size += preprocessor.sizes[index]
+            elif cnn := choose_cnn(f"{name}.{index}", shape, kind, alone=not layout.nested):
+                self.cnns[index] = cnn
+                self.size += cnn.size
+            else:
+                self._flattened.append(index)
+                self.size += math.prod(shape)
+        self._plain = self._n_leaves == 1 and not (self.cnns or self._flattened)
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: shape for cnn in self.cnns.values() for name, shape in cnn.shapes.items()}
+
+    def init(self, rng: np.random.Generator, output_gain: float | None) -> Weights:
+        each = [cnn.init(rng, output_gain) for cnn in self.cnns.values()]
+        return {name: array for weights in each for name, array in weights.items()}
+
+    def __call__(self, weights: Weights, features: Leaves) -> Array:
+        if self._plain:
+            return features[0]
+        parts = list(features[: self._n_leaves])
+        for index, cnn in self.cnns.items():
+            parts[index] = cnn(weights, parts[index])
+        for index in self._flattened:
+            parts[index] = parts[index].reshape(len(parts[index]), -1).astype(np.float32) / 255
+        return parts[0].__array_namespace__().concat(parts, axis=1)

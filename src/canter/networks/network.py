@@ -1,0 +1,102 @@
+"""A whole network: an encoder, perhaps an LSTM, and a head."""
+
+import dataclasses
+from typing import Any, get_args
+
+import numpy as np
+
+from canter.arrays import Array, Leaves
+from canter.importing import find_callable
+from canter.networks.encoders import Encoder, EncoderName
+from canter.networks.layers import Layers
+from canter.networks.lstm import LSTM
+from canter.networks.mlp import MLP, Activation
+from canter.networks.preprocessor import Preprocessor
+from canter.networks.weights import Shapes, Weights
+
+ENCODERS = get_args(EncoderName)
+MODULE_ROLES = "encoder", "network"
+"""The settings that take the user's own modules."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    hidden: tuple[int, ...]
+    activation: Activation
+    layer_norm: bool = False
+    lstm_hidden_size: int | None = None
+    encoder: Any = "flatten"
+    """One of `ENCODERS`, or the maker of the user's own module."""
+    network: Any = None
+    """The maker of the user's module, which then stands in for everything above."""
+
+
+class Network:
+    """From features, and for a critic an action, to `outputs` numbers.
+
+    Networks that have the same `encoder_name` share that part's weights.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        preprocessor: Preprocessor,
+        architecture: Architecture,
+        outputs: int,
+        *,
+        actions: int = 0,
+        encoder_name: str = "encoder",
+    ) -> None:
+        self.encoder: Any = None
+        self.lstm: LSTM | None = None
+        self.head: Any
+        self.encodes_images_alone = False
+        """Whether the encoder is costly, and its output does not hang on the normaliser."""
+        if architecture.network is not None:
+            self.head = _custom(name, architecture.network, preprocessor, actions, outputs)
+            return
+        if architecture.encoder in ENCODERS:
+            self.encoder = Encoder(encoder_name, preprocessor, architecture.encoder)
+            self.encodes_images_alone = bool(self.encoder.cnns) and not preprocessor.shapes
+        else:
+            self.encoder = _custom(encoder_name, architecture.encoder, preprocessor, 0, None)
+        width = self.encoder.size
+        if architecture.lstm_hidden_size:
+            self.lstm = LSTM(f"{name}.lstm", width, width := architecture.lstm_hidden_size)
+        sizes = (width + actions, *architecture.hidden, outputs)
+        self.head = MLP(name, sizes, architecture.activation, architecture.layer_norm)
+
+    @property
+    def _parts(self) -> list[Layers]:
+        return [part for part in (self.encoder, self.lstm, self.head) if part]
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: shape for part in self._parts for name, shape in part.shapes.items()}
+
+    def init(self, rng: np.random.Generator, output_gain: float | None = None) -> Weights:
+        each = [part.init(rng, output_gain) for part in self._parts]
+        return {name: array for weights in each for name, array in weights.items()}
+
+    def encode(self, weights: Weights, features: Leaves) -> Any:
+        """What the LSTM reads, or without one the head."""
+        return self.encoder(weights, features) if self.encoder else features
+
+    def remember(self, weights: Weights, x: Any, memory: Array | None) -> tuple[Any, Array | None]:
+        """What the head reads, and the next memory. None is the memory of an episode's start."""
+        if not self.lstm:
+            return x, None
+        memory = self.lstm(weights, x, self.lstm.blank(len(x)) if memory is None else memory)
+        return self.lstm.output(memory), memory
+
+    def judge(self, weights: Weights, x: Any, action: Array) -> Array:
+        """The head of a network that takes actions."""
+        if not self.encoder:
+            return self.head(weights, x, action)
+        return self.head(weights, x.__array_namespace__().concat([x, action], axis=1))
+
+
+def _custom(name: str, maker: Any, preprocessor: Preprocessor, *sizes: Any) -> Any:
+    from canter.networks.custom import custom_module
+
+    return custom_module(name, find_callable(maker), preprocessor.layout, *sizes)
