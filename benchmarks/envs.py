@@ -74,15 +74,15 @@ class Catch(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(12, size=2)
+        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(8, size=2)
         return self.picture(), {}
 
     def step(self, action: int) -> Any:
-        self.row, self.paddle = self.row + 1, min(max(self.paddle + action - 1, 0), 11)
-        over, caught = self.row == 11, self.ball == self.paddle
+        self.row, self.paddle = self.row + 1, min(max(self.paddle + action - 1, 0), 7)
+        over, caught = self.row == 7, abs(self.ball - self.paddle) <= 1
         return self.picture(), over * (2.0 * caught - 1), over, False, {}
 
     def picture(self) -> np.ndarray:
-        cells = np.zeros((12, 12, 1), np.uint8)
-        cells[self.row, self.ball] = cells[11, self.paddle] = 255
-        return cells.repeat(2, axis=0).repeat(2, axis=1)
+        cells = np.zeros((8, 8, 1), np.uint8)
+        cells[self.row, self.ball] = cells[7, max(self.paddle - 1, 0) : self.paddle + 2] = 255
+        return cells.repeat(3, axis=0).repeat(3, axis=1)

@@ -13,6 +13,7 @@ import queue
 import statistics
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ def _name(row: dict[str, Any]) -> str:
 
 ROWS = {_name(row): row for row in read_yaml(Path(__file__).with_suffix(".yaml"))["rows"]}
 SEEDS, EPISODES = range(3), 100
+_STAGES = 10
+"""The results file has the recent training return after each."""
 Run = tuple[str, str, int]
 """A row, `canter` or `sb3`, and a seed."""
 
@@ -40,10 +43,16 @@ def score(name: str, who: str, seed: int) -> dict[str, Any]:
     logging.getLogger("canter").setLevel(logging.ERROR)
     row = ROWS[name]
     algorithm, env, settings = row["algorithm"], row["env"], row.get("exactly", row.get("set", {}))
+    config, last, curve = canter.EnvConfig(env, **row.get("config", {})), deque(maxlen=1), []
     if who == "canter":
         chosen = find_algorithm(algorithm)() if "exactly" in row else algorithm
-        with canter.Agent(chosen, env, seed=seed, **settings) as agent:
-            policy, steps = agent.learn().policy, agent.planned_steps
+        with canter.Agent(chosen, config, seed=seed, **settings) as agent:
+            steps = agent.planned_steps
+            for _ in range(_STAGES):
+                agent.learn(steps // _STAGES, last.append)
+                curve.append(last[0].mean_return)
+                print(curve, file=sys.stderr, flush=True)
+            policy = agent.policy
     else:
         settings = ({} if "exactly" in row else read_presets(algorithm)[env]) | settings
         steps = settings.pop("steps")
@@ -53,8 +62,8 @@ def score(name: str, who: str, seed: int) -> dict[str, Any]:
         def policy(observation: Any) -> Any:
             return model.predict(prepare(observation), deterministic=True)[0]
 
-    result = canter.evaluate(policy, env, row.get("episodes", EPISODES), seed=seed)
-    return {"steps": steps, "mean": result.mean, "success": result.success_rate}
+    result = canter.evaluate(policy, config, row.get("episodes", EPISODES), seed=seed)
+    return {"steps": steps, "mean": result.mean, "success": result.success_rate, "curve": curve}
 
 
 def run_all(runs: list[Run], results: Path) -> None:

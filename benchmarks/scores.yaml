@@ -1,6 +1,7 @@
 # The rows of the score table. Each trains the env's preset, with `set` laid over it.
 # `zoo` is RL Zoo's published return, and `own` marks settings that are not the Zoo's.
 # `exactly` gives all the settings in place of the preset. `sb3` is how many seeds SB3 runs too.
+# `config` has settings of the env, and `seeds` and `episodes` replace 3 and 100.
 rows:
   - {algorithm: a2c, env: CartPole-v1, zoo: 500}
   - {algorithm: ppo, env: CartPole-v1, zoo: 500}
@@ -36,8 +37,8 @@ rows:
       steps: 100_000, n_envs: 4, n_steps: 1024, gamma: 0.9, learning_rate: 1e-3, use_sde: true,
       sde_sample_freq: 4, log_std_init: -0.693,
     }
-  - {algorithm: ddpg, env: Pendulum-v1, zoo: -152, own: true}
-  - {algorithm: td3, env: Pendulum-v1, zoo: -152, own: true}
+  - {algorithm: ddpg, env: Pendulum-v1, zoo: -152}
+  - {algorithm: td3, env: Pendulum-v1, zoo: -152}
   - {algorithm: sac, env: Pendulum-v1, zoo: -157, own: true}
   - {algorithm: tqc, env: Pendulum-v1, zoo: -151, own: true}
 
@@ -66,3 +67,12 @@ rows:
   - {algorithm: ppo, env: "benchmarks.envs:NoVelocity", exactly: {<<: *hidden, lstm_hidden_size: null}}
 
   - {algorithm: ppo, env: "benchmarks.envs:Catch", own: true, set: {steps: 100_000}}
+
+  - algorithm: ppo
+    env: PongNoFrameskip-v4
+    label: at 42 by 42
+    own: true
+    seeds: 1
+    episodes: 10
+    config: {resize: [42, 42]}
+    set: {steps: 700_000, encoder: small, learning_rate: {start: 1.5e-3, end: 3e-4}, clip_range: 0.2}

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 
 import pytest
@@ -11,6 +12,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("canter")
+
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    # Most of the tests' time goes on compiling, which XLA's older code generator does in a third.
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 
 @pytest.fixture(autouse=True, scope="session")

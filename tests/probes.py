@@ -233,3 +233,95 @@ class Slow(Constant):
         time.sleep(0.001)
         observation, _, *rest = super().step(action)
         return observation, self.pay + self.noise(), *rest
+
+
+class Film(gymnasium.Env):
+    """Step k shows a picture of grey level k, for five steps."""
+
+    observation_space = Box(0, 255, (2, 2), np.uint8)
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.k = 0
+        return np.zeros((2, 2), np.uint8), {}
+
+    def step(self, action):
+        self.k += 1
+        return np.full((2, 2), self.k, np.uint8), 0.0, False, self.k == 5, {}
+
+
+class Bits(gymnasium.Env):
+    """Flip one bit at a time, to match a random goal. A match ends the episode."""
+
+    def __init__(self, size=8, limit=None):
+        bits, self.size, self.limit = MultiBinary(size), size, limit or size
+        self.observation_space = Dict(observation=bits, achieved_goal=bits, desired_goal=bits)
+        self.action_space = Discrete(size)
+
+    def observe(self):
+        return {"observation": self.bits, "achieved_goal": self.bits, "desired_goal": self.goal}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, (self.bits, self.goal) = (
+            0,
+            self.np_random.integers(2, size=(2, self.size), dtype=np.int8),
+        )
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        self.bits[action] ^= 1
+        done = (self.bits == self.goal).all()
+        return self.observe(), done - 1.0, done, self.t == self.limit, {"is_success": done}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(axis=-1) - 1.0
+
+    def compute_terminated(self, achieved, desired, info):
+        return bool((achieved == desired).all())  # As in many envs, this takes no batch.
+
+
+class Doors(gymnasium.Env):
+    """Door k pays k, but two of the four are locked at each step. Trying one is an error."""
+
+    observation_space = Box(0, 1, (1,))
+    action_space = Discrete(4)
+
+    def __init__(self, method=False):
+        self.method = method
+        if method:
+            self.action_masks = lambda: self.open
+
+    def observe(self):
+        self.open = np.array(
+            [[1, 1, 0, 0], [0, 1, 0, 1]][side := self.np_random.integers(2)], np.int8
+        )
+        return np.float32([side]), {} if self.method else {"action_mask": self.open}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe()
+
+    def step(self, action):
+        assert self.open[action], "locked"
+        self.t += 1
+        observation, info = self.observe()
+        return observation, float(action), False, self.t == 3, info
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue, then nothing for three steps, and pays 1 if the last action repeats the cue."""
+
+    observation_space = Box(-1, 1, (1,))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, self.np_random.integers(2)
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([0]), float(self.t == 4 and action == self.cue), self.t == 4, False, {}

@@ -8,6 +8,7 @@ import re
 
 import pytest
 
+import canter
 from tests.probes import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,27 +19,56 @@ EXAMPLES = {
 }
 INTRODUCTION = """# Settings
 
-Give these as keywords to `Agent`, `PPO` or `SAC`, in a `--config` file, or with `--set`. A preset
-may change the defaults below. A new value of a setting marked * fixes other shapes, and so compiles
-again. A rollout may hold 2^27 steps, and a run 65,536 Python envs.
+Give these as keywords to `Agent` or to an algorithm, in a `--config` file, or with `--set`. A
+preset may change the defaults below. An empty cell means that the algorithm has no such setting.
+A new value of a setting marked * compiles again, as does any new text or switch.
+A rollout may hold 2^27 steps, and a run 65,536 Python envs.
 """
 
 
+def meanings(cls):
+    """The docstring of each field, from the class or its bases."""
+    found = {}
+    for base in filter(dataclasses.is_dataclass, reversed(cls.__mro__)):
+        for line, following in itertools.pairwise(ast.parse(inspect.getsource(base)).body[0].body):
+            if isinstance(line, ast.AnnAssign) and isinstance(following, ast.Expr):
+                found[line.target.id] = " ".join(following.value.value.split())
+    return found
+
+
+def default(cls, field):
+    if field.name == "net_arch":
+        return list(cls.default_net_arch)
+    return getattr(field.default, "kind", field.default)
+
+
+def settings_table(title, classes):
+    rows = {}
+    for column, cls in enumerate(classes):
+        described = meanings(cls)
+        for field in dataclasses.fields(cls):
+            name = f"`{field.name}`{' *' * bool(field.metadata.get('static'))}"
+            cells = rows.setdefault((name, described[field.name]), [""] * len(classes))
+            cells[column] = f"`{default(cls, field)!r}`"
+    heads = [cls.__name__ for cls in classes] if len(classes) > 1 else ["Default"]
+    lines = [["Setting", *heads, "Meaning"], ["---"] * (len(classes) + 2)]
+    lines += [[name, *cells, meaning] for (name, meaning), cells in rows.items()]
+    return "\n".join([f"## {title}\n", *(f"| {' | '.join(line)} |" for line in lines), ""])
+
+
 def settings_page():
-    from canter.algorithms import ALGORITHMS
     from canter.training.plan import RunSettings
 
-    lines = [INTRODUCTION]
-    for title, cls in [("Every run", RunSettings), *((c.__name__, c) for c in ALGORITHMS.values())]:
-        lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
-        fields = {field.name: field for field in dataclasses.fields(cls)}
-        for line, following in itertools.pairwise(ast.parse(inspect.getsource(cls)).body[0].body):
-            if isinstance(line, ast.AnnAssign):
-                field, meaning = fields[line.target.id], " ".join(following.value.value.split())
-                mark = " *" if field.metadata.get("static") else ""
-                lines.append(f"| `{field.name}`{mark} | `{field.default!r}` | {meaning} |")
-        lines.append("")
-    return "\n".join(lines)
+    tables = {
+        "Every run": [RunSettings],
+        "PPO and A2C": [canter.PPO, canter.A2C],
+        "DQN": [canter.DQN],
+        "DDPG, TD3, SAC and TQC": [canter.DDPG, canter.TD3, canter.SAC, canter.TQC],
+        "Prioritized": [canter.Prioritized],
+        "Hindsight": [canter.Hindsight],
+        "Action noise": [canter.NormalNoise, canter.OrnsteinUhlenbeckNoise],
+    }
+    return "\n".join([INTRODUCTION, *itertools.starmap(settings_table, tables.items())])
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

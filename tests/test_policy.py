@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector.utils import batch_space, iterate
 from hypothesis import given, settings
 
 import canter
 from canter import ConfigError, DivergedError, Policy, PolicyFileError, load_policy
-from canter.networks.actors import GaussianCategorical
 from canter.networks.decoder import Decoder
+from canter.networks.gaussian import GaussianCategorical
 from canter.networks.network import Architecture
 from canter.networks.preprocessor import Preprocessor
 from canter.spaces import Layout
@@ -110,8 +110,8 @@ def test_every_cut_and_every_flipped_bit_is_noticed(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    safetensors.numpy.save_file({}, path, {"canter": json.dumps({"format": 2})})
-    with pytest.raises(PolicyFileError, match=r"format 2.*Upgrade"):
+    safetensors.numpy.save_file({}, path, {"canter": json.dumps({"format": 3})})
+    with pytest.raises(PolicyFileError, match=r"format 3.*Upgrade"):
         load_policy(path)
 
 
@@ -134,3 +134,49 @@ def test_diverged_weights_never_replace_a_good_file(path):
 def test_a_policy_of_format_1_still_opens_and_balances_the_pole():
     policy = load_policy(Path(__file__).with_name("data") / "format_1" / "policy.safetensors")
     assert canter.evaluate(policy, "CartPole-v1", 5, seed=0).mean == 500
+
+
+def test_the_distribution_is_the_one_that_actions_are_drawn_from():
+    actions = Tuple([Discrete(3, start=5), Box(100, 200, (1,))])
+    policy, observation = random_policy(actions=actions), [0.1, 0.2, 0.3]
+    weights = policy.weights | {"actor.1.weight": policy.weights["actor.1.weight"] / 20}
+    weights |= {"actor.1.bias": np.float32([0.2, 0, 1, 0]), "actor.log_std": np.float32([-3])}
+    policy = Policy(policy.actor, weights, {})
+    shown = policy.distribution(observation)
+    choice, force = policy(
+        [observation] * 20_000, deterministic=False, rng=np.random.default_rng(0)
+    )
+    assert np.bincount(choice - 5) / 20_000 == pytest.approx(shown.probabilities, abs=0.01)
+    assert (force.mean(), force.std()) == pytest.approx(
+        (150 + 50 * shown.mean[0], 50 * shown.std[0]), abs=0.1
+    )
+    peak = np.log(shown.probabilities[1] / shown.std[0] / np.sqrt(2 * np.pi))
+    assert shown.log_prob((6, 150 + 50 * (shown.mean + shown.std))) == pytest.approx(
+        peak - 0.5, abs=1e-4
+    )
+    assert policy.distribution([observation] * 2).probabilities.shape == (2, 3)
+    with pytest.raises(ConfigError, match="is not in Discrete"):
+        shown.log_prob((4, [150.0]))
+
+
+@pytest.mark.parametrize("use_sde", [False, True])
+def test_a_squashed_density_sums_to_one_and_has_the_mean_of_its_samples(use_sde):
+    with canter.Agent(
+        canter.SAC(use_sde=use_sde, buffer_size=9), "Pendulum-v1", backend="serial", seed=0
+    ) as agent:
+        policy, torques = agent.policy, np.linspace(-2, 2, 20_001)[:, None]
+    mass = np.exp(policy.distribution([1, 0, 1]).log_prob(torques)) / 10_000
+    drawn = policy([[1, 0, 1]] * 10_000, deterministic=False, rng=np.random.default_rng(0))
+    assert (mass.sum(), mass @ torques[:, 0]) == pytest.approx((1, drawn.mean()), abs=0.03)
+
+
+def test_dqn_gives_its_values_and_td3_its_one_action():
+    with canter.Agent(
+        canter.DQN(buffer_size=9, n_quantiles=3), "Acrobot-v1", backend="serial"
+    ) as agent:
+        shown, action = agent.policy.distribution(np.ones(6)), agent.policy(np.ones(6))
+        assert shown.values.max() == pytest.approx(agent.value(np.ones(6)), abs=1e-6)
+    assert shown.probabilities[action] == 1 and shown.values.argmax() == action
+    with canter.Agent(canter.TD3(buffer_size=9), "Pendulum-v1", backend="serial") as agent:
+        shown = agent.policy.distribution(np.ones(3))
+    assert (2 * shown.mean, shown.std) == (pytest.approx(agent.policy(np.ones(3))), 0)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from canter.returns import gae
+from canter.returns import gae, n_step, vtrace
 
 REWARD, VALUE, NEXT_VALUE = [1.0, 2.0, 3.0], [0.5, 1.5, 2.5], [1.5, 2.5, 4.0]
 NO = [False, False, False]
@@ -43,3 +43,27 @@ def test_gae_is_the_discounted_sum_of_td_errors_within_an_episode(seed, gamma, l
     assert gae(reward, value, next_value, terminated, truncated, gamma, lam) == pytest.approx(
         expected
     )
+
+
+def test_vtrace_by_hand():
+    """The weights are (1, 0.5, 1), and the TD errors (1.85, 2.75, 4.1)."""
+    ends, log_ratio = np.zeros(3, bool), np.log([3, 0.5, 1])
+    terms = np.float64([[1, 2, 3], [0.5, 1.5, 2.5], [1.5, 2.5, 4]])
+    gap, advantage = vtrace(*terms, ends, ends, log_ratio, 0.9, 1.0)
+    assert gap == pytest.approx([1.85 + 0.9 * 3.22, 0.5 * (2.75 + 0.9 * 4.1), 4.1])
+    assert advantage == pytest.approx([1.85 + 0.9 * 3.22, 2.75 + 0.9 * 4.1, 4.1])
+
+
+def test_vtrace_is_gae_where_the_policies_agree():
+    rng = np.random.default_rng(0)
+    terms = *rng.normal(size=(3, 40, 5)), *(rng.random((2, 40, 5)) < 0.1)
+    for result in vtrace(*terms, np.zeros((40, 5)), 0.9, 0.8):
+        assert result == pytest.approx(gae(*terms, 0.9, 0.8))
+
+
+def test_n_step_sums_stop_at_either_ending_and_only_termination_stops_the_bootstrap():
+    reward = np.float64([[1] * 3, [2] * 3, [4] * 3])
+    terminated = np.array([[0, 0, 0], [0, 1, 0], [0, 0, 1]], bool)
+    counted = np.array([[1, 1, 1], [1, 1, 1], [1, 1, 0]], bool)
+    total, discount = n_step(reward, terminated, counted, 0.5)
+    assert (total.tolist(), discount.tolist()) == ([3, 2, 2], [0.125, 0, 0.25])

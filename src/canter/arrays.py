@@ -39,11 +39,3 @@ def detached(value: Any) -> Any:
     if type(value) in (list, tuple, set):
         return type(value)(map(detached, value))
     return value
-
-
-def without_gradient(array: Array) -> Array:
-    if isinstance(array, np.ndarray):
-        return array
-    from jax.lax import stop_gradient
-
-    return stop_gradient(array)

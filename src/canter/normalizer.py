@@ -72,7 +72,9 @@ class Normalizer(NamedTuple):
     ) -> "Normalizer":
         """Take in a rollout, whose arrays start with the axes (time, env)."""
         observations = {
-            leaf: moments.absorb(observation[leaf].reshape(reward.size, -1).astype(np.float32))
+            leaf: moments.absorb(
+                observation[leaf].reshape(-1, len(moments.mean)).astype(np.float32)
+            )
             for leaf, moments in self.observations.items()
         }
         if self.returns is None:

@@ -16,8 +16,9 @@ from canter import spaces
 from canter.arrays import all_finite
 from canter.errors import CanterError, DivergedError, PolicyFileError
 from canter.files import write_atomically
-from canter.networks.actors import ACTORS, Actor
+from canter.networks.actors import Actor, Deterministic, Greedy
 from canter.networks.decoder import Decoder
+from canter.networks.gaussian import GaussianCategorical, SquashedGaussian
 from canter.networks.mlp import Activation
 from canter.networks.network import ENCODERS, MODULE_ROLES, Architecture
 from canter.networks.preprocessor import Preprocessor
@@ -26,6 +27,9 @@ from canter.settings import Count, checked
 from canter.spaces import Layout
 
 FORMAT_VERSION = 2
+_ACTORS: dict[str, type[Actor]] = {
+    cls.kind: cls for cls in (GaussianCategorical, SquashedGaussian, Deterministic, Greedy)
+}
 _HEADER_KEY = "canter"
 _SCALE, _OFFSET = "action.scale", "action.offset"
 _SINCE_FORMAT_2 = {
@@ -134,7 +138,7 @@ class PolicyFile:
         architecture = dataclasses.replace(architecture, **{k: makers[k] for k in self.modules})
         preprocessor = Preprocessor(observations, header["normalize"], header["masked"])
         parts = preprocessor, Decoder(actions, scaling), architecture
-        return ACTORS[header["actor"]](*parts, **header["options"])
+        return _ACTORS[header["actor"]](*parts, **header["options"])
 
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:

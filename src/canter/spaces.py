@@ -128,8 +128,8 @@ def checked_mask(masks: Any, counts: Sequence[int], batch: int) -> np.ndarray:
             raise ValueError
     except (TypeError, ValueError):
         raise ConfigError(
-            f"an action mask must be {sum(counts)} ones and zeros, one for each choice, "
-            f"not {masks[0] if np.iterable(masks) and len(masks) == batch else masks}."
+            f"an action mask must be {sum(counts)} ones and zeros, one for each choice. "
+            f"For {batch} observation{'s' * (batch > 1)} there is {masks}."
         ) from None
     if not np.logical_or.reduceat(allowed, np.cumsum([0, *counts[:-1]]), axis=1).all():
         raise ConfigError("an action mask forbids every choice.")

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 import pytest
 
@@ -52,14 +51,6 @@ WITH_SDE = {"a2c": {"use_expln": True}, "sac": {"use_sde_at_warmup": True}}
 @pytest.fixture(params=ALGORITHMS)
 def algorithm(request):
     return SMALL[request.param]
-
-
-@pytest.fixture(autouse=True)
-def quick_compilation():
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
 
 
 def own(algorithm, settings):

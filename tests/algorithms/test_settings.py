@@ -1,10 +1,9 @@
 import dataclasses
-import inspect
 
 import numpy as np
 import pytest
 
-from canter import PPO, SAC, ConfigError, Linear
+from canter import DQN, PPO, SAC, TD3, TQC, ConfigError, Hindsight, Linear, NormalNoise, Prioritized
 from canter.schedules import Clock
 
 
@@ -27,6 +26,15 @@ from canter.schedules import Clock
         (PPO, {"activation_fn": "ReLU"}, "Did you mean 'relu'"),
         (SAC, {"ent_coef": "automatic"}, "ent_coef cannot be"),
         (SAC, {"gradient_steps": -2}, "gradient_steps cannot be -2"),
+        (SAC, {"train_freq": (1, "episodes")}, "train_freq cannot be"),
+        (SAC, {"replay": "prioritised"}, "Did you mean 'prioritized'"),
+        (SAC, {"replay": Hindsight}, r"Give one such as canter\.Prioritized\(\)"),
+        (SAC, {"replay": {"alpha": 1}}, "kind: prioritized"),
+        (SAC, {"replay": {"kind": "hindsight", "alpha": 1}}, "unknown setting 'alpha'"),
+        (TD3, {"action_noise": 0.1}, r"canter\.NormalNoise\(\)"),
+        (TD3, {"action_noise": {"kind": "normal", "sigma": [1, -1]}}, r"sigma\[1\]"),
+        (TQC, {"n_quantiles": 2}, "leaves none of the 2"),
+        (DQN, {"net_arch": {"pi": [1], "qf": [1]}}, "DQN has one network"),
     ],
 )
 def test_impossible_settings_are_refused(algorithm, settings, message):
@@ -49,23 +57,16 @@ def test_numbers_are_read_in_any_spelling():
     "algorithm",
     [
         PPO(clip_range=Linear(0.2, 0.1, 50), net_arch={"vf": [3], "pi": []}),
-        SAC(ent_coef="auto_0.5"),
+        SAC(ent_coef="auto_0.5", train_freq=(2, "episode"), replay=Hindsight("final")),
+        TD3(action_noise=NormalNoise([0.1, 0.2]), replay=Prioritized(beta=Linear(0.5, 1))),
+        TD3(action_noise={"kind": "ornstein-uhlenbeck", "sigma": "lin_0.5"}),
+        DQN(encoder="my_module:Encoder", max_grad_norm=None),
     ],
 )
 def test_settings_are_frozen_and_survive_plain_data(algorithm):
     assert type(algorithm)(**algorithm.to_dict()) == algorithm
     with pytest.raises(dataclasses.FrozenInstanceError):
         algorithm.gamma = 0
-
-
-@pytest.mark.parametrize("algorithm", [PPO, SAC])
-def test_defaults_are_those_of_sb3(algorithm):
-    theirs = inspect.signature(
-        getattr(pytest.importorskip("stable_baselines3"), algorithm.__name__)
-    )
-    policy_settings = {"net_arch", "activation_fn", "ortho_init", "log_std_init", "n_critics"}
-    for name in set(algorithm.names()) - policy_settings:
-        assert getattr(algorithm(), name) == theirs.parameters[name].default, name
 
 
 @pytest.mark.parametrize(

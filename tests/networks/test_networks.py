@@ -5,13 +5,13 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from hypothesis import given
 
-from canter.networks.actors import LOG_STD, GaussianCategorical
 from canter.networks.decoder import Decoder
 from canter.networks.encoders import Encoder
+from canter.networks.gaussian import LOG_STD, GaussianCategorical
+from canter.networks.mlp import MLP
 from canter.networks.network import Architecture
 from canter.networks.noise import Noise
 from canter.networks.preprocessor import Preprocessor
-from canter.networks.mlp import MLP
 from canter.spaces import Layout, is_image
 from tests.strategies import spaces
 

@@ -26,32 +26,34 @@ class Critics(NamedTuple):
     """Heads on one encoder. The weights of the heads are stacked along a first axis."""
 
     network: Network
-    count: int
+    copies: int
 
     @property
     def shapes(self) -> Shapes:
-        heads = {name: (self.count, *shape) for name, shape in self.network.head.shapes.items()}
+        heads = {name: (self.copies, *shape) for name, shape in self.network.head.shapes.items()}
         return self.network.shapes | heads
 
     def init(self, rng: np.random.Generator) -> np.ndarray:
         encoder, head = self.network.encoder, self.network.head
         heads = jax.tree.map(
-            lambda *x: np.stack(x), *[head.init(rng, None) for _ in range(self.count)]
+            lambda *x: np.stack(x), *[head.init(rng, None) for _ in range(self.copies)]
         )
         return pack(self.shapes, heads | (encoder.init(rng, None) if encoder else {}))
 
     def __call__(self, weights: Weights, features: Leaves, action: Array, first: int = 0) -> Array:
         """The outputs of every critic, or only of the `first` few, as (critic, output, batch)."""
         x = self.network.encode(weights, features)
-        heads = {name: weights[name][: first or self.count] for name in self.network.head.shapes}
+        heads = {name: weights[name][: first or self.copies] for name in self.network.head.shapes}
         return jax.vmap(lambda head: self.network.judge(head, x, action))(heads).swapaxes(1, 2)
 
     def descend(
         self, critics: Trained, loss: Callable[[Weights], tuple[Scalar, Array]], rate: Scalar
     ) -> tuple[Trained, Scalar, Array]:
         """One step down `loss`, and its two results."""
-        results, slope = jax.value_and_grad(loss, has_aux=True)(unpack(self.shapes, critics.vector))
-        return critics.descend(pack(self.shapes, slope), rate), *results
+        (value, error), slope = jax.value_and_grad(loss, has_aux=True)(
+            unpack(self.shapes, critics.vector)
+        )
+        return critics.descend(pack(self.shapes, slope), rate), value, error
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

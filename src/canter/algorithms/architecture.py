@@ -16,6 +16,8 @@ from canter.networks.preprocessor import Preprocessor
 from canter.settings import Settings, checked
 
 Width: TypeAlias = Annotated[int, Meta(ge=1, le=65_536)]
+BUILT_IN_ONLY = "net_arch", "activation_fn", "layer_norm", "encoder", "lstm_hidden_size", "use_sde"
+"""The settings that cannot apply to the user's own network."""
 
 
 class _Separate(dict[str, tuple[int, ...]]):
@@ -57,7 +59,8 @@ class NetworkSettings(Settings):
 
     net_arch: Any = shaping(None, _parse_net_arch)
     """Hidden widths: a list, or one for the actor under `pi` and one for the critic under `vf`
-    (on-policy) or `qf`."""
+    (on-policy) or `qf`. Where a CNN reads the whole observation, the default is `[]`, or
+    `[256, 256]` for DDPG, TD3, SAC and TQC."""
     activation_fn: Activation = "relu"
     """`tanh`, `relu`, `leaky_relu`, `elu` or `silu`."""
     layer_norm: bool = False
@@ -74,8 +77,7 @@ class NetworkSettings(Settings):
             self._check_separate(self.net_arch)
         if self.network is not None:
             for field in dataclasses.fields(self):
-                replaced = {*NetworkSettings.names(), "lstm_hidden_size", "use_sde"} - {"network"}
-                if field.name in replaced and getattr(self, field.name) != field.default:
+                if field.name in BUILT_IN_ONLY and getattr(self, field.name) != field.default:
                     raise ConfigError(
                         f"network is the whole network, so {field.name} cannot be "
                         f"{getattr(self, field.name)!r}. Set that to {field.default!r}, or give "

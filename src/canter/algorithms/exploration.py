@@ -74,12 +74,7 @@ class StateDependent(Algorithm):
     sde_sample_freq: Annotated[int, Meta(ge=-1)] = -1
     """Steps after which that function is drawn again. It always is after an update."""
     use_expln: bool = False
-    """Let its spread grow only as a logarithm above 1."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.use_expln and not self.use_sde:
-            raise ConfigError("use_expln needs use_sde.")
+    """With `use_sde`, let its spread grow only as a logarithm above 1."""
 
     def first_carry(self, task: Task) -> Carry:
         carry = super().first_carry(task)
@@ -94,8 +89,6 @@ class StateDependent(Algorithm):
 
     def hold(self, carry: Carry, noise: Noise, moment: Moment) -> tuple[Noise, Carry]:
         """The noise, with `normal` kept from the step before unless a new function is due."""
-        if not self.use_sde:
-            return noise, carry
         xp, (step, due) = noise.normal.__array_namespace__(), self.position(moment)
         due |= (self.sde_sample_freq > 0) & (step % xp.maximum(self.sde_sample_freq, 1) == 0)
         normal = xp.where(due, noise.normal, carry["sde"])

@@ -122,6 +122,10 @@ class Algorithm(NetworkSettings, abc.ABC):
         """How many draws `explore` takes for each action."""
         return self.actor(task).noise
 
+    def observed(self, task: Task, rollout: Rollout) -> Leaves:
+        """What the normaliser is to take its statistics from."""
+        return rollout.observation
+
     def first_carry(self, task: Task) -> Carry:
         return {}
 

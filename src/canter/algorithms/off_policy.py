@@ -105,6 +105,9 @@ class OffPolicy(Algorithm):
         form = task.n_envs, task.inputs, action_size, task.frame_stack, self.n_steps
         return Buffer(self.buffer_size, *form, self.replay.by_episode)
 
+    def observed(self, task: Task, rollout: Rollout) -> Leaves:
+        return self.replay.observed(self.buffer(task), rollout)
+
     @abc.abstractmethod
     def init_networks(self, task: Task, rng: np.random.Generator) -> Any: ...
 

@@ -17,7 +17,7 @@ from canter.arrays import Array, Leaves, PerStep, Scalar
 from canter.errors import ConfigError
 from canter.experience import Rollout
 from canter.fields import scheduled, shaping
-from canter.networks.actors import LOG_STD, GaussianCategorical
+from canter.networks.gaussian import LOG_STD, GaussianCategorical
 from canter.networks.mlp import Activation
 from canter.networks.network import Network
 from canter.networks.noise import Noise
@@ -115,7 +115,7 @@ class OnPolicy(StateDependent):
 
     def actor(self, task: Task) -> GaussianCategorical:
         parts = task.preprocessor, task.decoder, self.architecture(task.preprocessor)
-        return GaussianCategorical(*parts, self.use_sde, self.use_expln)
+        return GaussianCategorical(*parts, self.use_sde, self.use_sde and self.use_expln)
 
     def critic(self, task: Task) -> Network:
         """It shares the actor's encoder."""
@@ -233,7 +233,7 @@ class OnPolicy(StateDependent):
             gap = (target - targets.mean) * targets.scale - value
             batch = batch._replace(gap=gap, advantage=advantage * targets.scale)
             state = state._replace(targets=targets)
-        if after is not None:
+        if after is not None and state.memory is not None:
             before = jnp.concat([state.memory, after[: -shape[1]]])
             batch = batch._replace(first=rows.first, memory=before)
             state = state._replace(memory=after[-shape[1] :])

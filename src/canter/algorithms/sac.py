@@ -15,7 +15,8 @@ from canter.algorithms.off_policy import Batch
 from canter.algorithms.optimizer import Trained, follow
 from canter.arrays import Array, Leaves, Scalar
 from canter.fields import parsed
-from canter.networks.actors import LOG_STD, Actor, SquashedGaussian
+from canter.networks.actors import Actor
+from canter.networks.gaussian import LOG_STD, SquashedGaussian
 from canter.networks.noise import Noise
 from canter.networks.weights import Weights, pack, unpack
 from canter.settings import Count, NonNegative, Positive, checked
@@ -88,7 +89,8 @@ class SAC(ActorCritic, StateDependent):
         noise: Noise,
         moment: Moment,
     ) -> tuple[Array, Leaves, Carry]:
-        noise, carry = self.hold(carry, noise, moment)
+        if self.use_sde:
+            noise, carry = self.hold(carry, noise, moment)
         return super().explore(actor, weights, features, carry, noise, moment)
 
     def critic_loss(

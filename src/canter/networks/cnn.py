@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from canter.arrays import Array
-from canter.errors import ConfigError
 from canter.networks.convolution import Convolution, by_products, by_xla
 from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
 from canter.networks.mlp import ACTIVATIONS
@@ -22,22 +22,21 @@ _NATURE = Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)
 """Mnih et al., 2015."""
 _SMALL = Convolution(16, 4, 2), Convolution(32, 4, 2)
 _TINY = Convolution(16, 3, 1), Convolution(32, 3, 1)
-_SHORTEST_SIDE = {"nature": 36, "small": 5}
+SHORTEST_SIDE = {"nature": 36, "small": 5}
 
 
 def choose_cnn(name: str, shape: tuple[int, ...], kind: str, *, alone: bool) -> "CNN | None":
-    """None if the image is to be flattened. The picture is the largest two neighbouring axes."""
-    axis = max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
-    side = min(shape[axis : axis + 2])
+    """None if the array is too small. The picture is its largest two neighbouring axes.
+
+    Policy files say only `kind`, so what this chooses is part of their format.
+    """
+    sides = [sorted(pair) for pair in itertools.pairwise(shape)] or [[0, 0]]
+    axis = max(range(len(sides)), key=lambda axis: (sides[axis][0], -sides[axis][1]))
+    side = sides[axis][0]
     if kind == "auto":
-        kind = next((name for name, least in _SHORTEST_SIDE.items() if side >= least), "flatten")
-    if kind == "flatten":
+        kind = "nature" if side >= SHORTEST_SIDE["nature"] else "small"
+    if side < SHORTEST_SIDE.get(kind, math.inf):
         return None
-    if side < _SHORTEST_SIDE[kind]:
-        raise ConfigError(
-            f"the {kind} encoder needs images of at least {_SHORTEST_SIDE[kind]} pixels a side, "
-            f"not {shape}. Use encoder='auto'."
-        )
     image = math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :])
     if kind == "nature":
         return CNN(name, image, _NATURE, 512 if alone else 256)
@@ -46,7 +45,7 @@ def choose_cnn(name: str, shape: tuple[int, ...], kind: str, *, alone: bool) -> 
 
 @dataclasses.dataclass(frozen=True)
 class CNN:
-    """Convolutions and then one dense layer, each with ReLU. It reads bytes."""
+    """Convolutions and then one dense layer, each with ReLU."""
 
     name: str
     image: tuple[int, int, int, int]
@@ -81,7 +80,8 @@ class CNN:
         *layers, (weight, bias) = [
             (weights[f"{name}.weight"], weights[f"{name}.bias"]) for name in self._affine
         ]
-        layers[0] = layers[0][0] / 255, layers[0][1]
+        if images.dtype == np.uint8:  # Cheaper than dividing every pixel.
+            layers[0] = layers[0][0] / 255, layers[0][1]
         images = images.reshape(len(images), *self.image)
         if isinstance(images, np.ndarray):
             x = self._convolve(by_products, layers, images)
@@ -109,7 +109,7 @@ class CNN:
         count = -(-images.size // _CHUNK_PIXELS)
         size = -(-len(images) // count)
         padded = jax.numpy.pad(images, [(0, count * size - len(images)), *[(0, 0)] * 4])
-        convolve = jax.checkpoint(  # type: ignore[attr-defined]
+        convolve = jax.checkpoint(
             functools.partial(self._convolve, by_products),
             policy=jax.checkpoint_policies.save_only_these_names("convolved"),
             prevent_cse=False,

@@ -75,8 +75,10 @@ class CustomModule:
         return jax.vmap(lambda *one: module(self._inputs.join(one)))(*leaves)
 
 
-custom_module = functools.lru_cache(maxsize=64)(CustomModule)
-"""Building one runs the user's code, and an algorithm asks for its networks many times."""
+@functools.lru_cache(maxsize=64)
+def custom_module(*arguments: Any) -> CustomModule:
+    """Building one runs the user's code, and an algorithm asks for its networks many times."""
+    return CustomModule(*arguments)
 
 
 def _as_seen(leaf: Any) -> Box:

@@ -1,12 +1,13 @@
 """The built-in encoder: one part for each leaf of the observation, joined into one vector."""
 
-import math
 from typing import Literal, TypeAlias
 
 import numpy as np
+from gymnasium.spaces import Box, MultiBinary
 
 from canter.arrays import Array, Leaves
-from canter.networks.cnn import CNN, choose_cnn
+from canter.errors import ConfigError
+from canter.networks.cnn import CNN, SHORTEST_SIDE, choose_cnn
 from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Shapes, Weights
 from canter.spaces import is_image
@@ -15,7 +16,10 @@ EncoderName: TypeAlias = Literal["auto", "nature", "small", "flatten"]
 
 
 class Encoder:
-    """Each image goes through a CNN of its own, or is flattened. Other features pass through."""
+    """Each image goes through a CNN of its own, or is flattened. Other features pass through.
+
+    A CNN that is asked for by name also takes any other grid of numbers that is large enough.
+    """
 
     def __init__(self, name: str, preprocessor: Preprocessor, kind: EncoderName) -> None:
         layout = preprocessor.layout
@@ -23,14 +27,19 @@ class Encoder:
         self._flattened: list[int] = []
         self._n_leaves, self.size = len(layout.leaves), 0
         for index, (leaf, shape) in enumerate(zip(layout.leaves, layout.shapes, strict=True)):
-            if not is_image(leaf):
-                self.size += preprocessor.sizes[index]
-            elif cnn := choose_cnn(f"{name}.{index}", shape, kind, alone=not layout.nested):
+            grid = is_image(leaf) or (kind != "auto" and isinstance(leaf, Box | MultiBinary))
+            cnn = choose_cnn(f"{name}.{index}", shape, kind, alone=not layout.nested)
+            if grid and cnn:
                 self.cnns[index] = cnn
                 self.size += cnn.size
             else:
-                self._flattened.append(index)
-                self.size += math.prod(shape)
+                self._flattened += [index] * is_image(leaf)
+                self.size += preprocessor.sizes[index]
+        if kind in SHORTEST_SIDE and not self.cnns:
+            raise ConfigError(
+                f"the {kind} encoder needs an image of at least {SHORTEST_SIDE[kind]} pixels a "
+                f"side, but the observation is {layout}. Use encoder='auto'."
+            )
         self._plain = self._n_leaves == 1 and not (self.cnns or self._flattened)
 
     @property

@@ -54,8 +54,8 @@ class LSTM:
 
 def _step(drive: Array, loop: Array, memory: Array) -> Array:
     xp, n = drive.__array_namespace__(), len(loop)
-    slope = np.float32([0.5, 0.5, 1, 0.5]).repeat(n)  # A sigmoid is a tanh, halved and shifted.
-    gates = xp.tanh((drive + memory[:, :n].dot(loop)) * slope) * slope + (1 - slope)
+    slope = np.array([0.5, 0.5, 1, 0.5], np.float32).repeat(n)  # A sigmoid is half a tanh, shifted.
+    gates = xp.tanh((drive + memory[:, :n] @ loop) * slope) * slope + (1 - slope)
     cell = gates[:, n : 2 * n] * memory[:, n:] + gates[:, :n] * gates[:, 2 * n : 3 * n]
     return xp.concat([gates[:, 3 * n :] * xp.tanh(cell), cell], axis=1)
 

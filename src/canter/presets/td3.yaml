@@ -15,11 +15,10 @@ images:
 
 Pendulum-v1:
   steps: 20_000
-  learning_starts: 1000
-  batch_size: 128
+  buffer_size: 200_000
+  learning_starts: 10_000
   gamma: 0.98
   action_noise: normal
-  net_arch: [64, 64]
 
 MountainCarContinuous-v0:
   steps: 300_000

@@ -52,8 +52,8 @@ class Sample(NamedTuple):
     """False for steps past the end of the episode, or of what has been stored."""
     successor: Leaves
     """Of the last step that counts."""
-    weight: Array | None = None
-    """Of each transition in a loss."""
+    weight: Array = None
+    """Of each transition in a loss, if they differ."""
     note: Any = None
     """What the kind of replay needs to know about the sample later."""
 
@@ -97,7 +97,7 @@ class Buffer:
         if images:
             sizes = [math.prod(image.shape[2:]) // depth for image in images]
             rings = tuple(column(np.uint8, (size,), self.slots + depth) for size in sizes)
-            frames = Frames(rings, column(np.int32, (), self.slots + depth), written)
+            frames = Frames(rings, column(np.int32, (), self.slots + depth), written, written)
         rows = Rows(
             observation,
             column(np.float32, (self.action_size,)),
@@ -152,7 +152,7 @@ class Buffer:
     def oldest(self, contents: Contents) -> PerEnv:
         """Each env's first row that can still be read."""
         if contents.frames:
-            return contents.frames.oldest_whole(self.frame_stack)
+            return contents.frames.oldest
         return jnp.maximum(contents.written - self.slots, 0)
 
     def pick(self, start: PerEnv, stop: PerEnv, bits: Array) -> tuple[Array, Array]:
@@ -181,7 +181,8 @@ class Buffer:
         return Sample(
             self._observed(contents, rows.observation, row, env, newest=-1),
             self.read(rows.action, row, env),
-            *self.read((rows.reward, rows.terminated), steps, env),
+            self.read(rows.reward, steps, env),
+            self.read(rows.terminated, steps, env),
             counted,
             self._observed(contents, rows.successor, last, env, newest=0),
         )

@@ -17,6 +17,8 @@ class Frames(NamedTuple):
     owner: Array
     """For each slot, the number of the transition that added its frame."""
     written: PerEnv
+    oldest: PerEnv
+    """The first transition that has lost none of its frames."""
 
     def add(
         self,
@@ -41,13 +43,9 @@ class Frames(NamedTuple):
 
         rings = tuple(map(written, self.rings, observation, successor))
         owner = self.owner.at[where].set(row[..., None], mode="drop")
-        return Frames(rings, owner, last[-1] + 1), last
-
-    def oldest_whole(self, depth: int) -> PerEnv:
-        """The first transition that has lost none of its frames."""
-        slots, n_envs = self.owner.shape
-        number = jnp.maximum(self.written - slots, 0) + depth
-        return self.owner[number % slots, jnp.arange(n_envs)]
+        first_whole = jnp.maximum(last[-1] + 1 - slots, 0) + depth
+        oldest = owner[first_whole % slots, jnp.arange(n_envs)]
+        return Frames(rings, owner, last[-1] + 1, oldest), last
 
     def read(self, newest: Array, env: Array, depth: int) -> Leaves:
         """The observations that end with the frames numbered `newest`, as (batch, depth, bytes)."""

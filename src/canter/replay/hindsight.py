@@ -61,6 +61,12 @@ class Hindsight(Replay):
         finished = jnp.where(too_long, added.written, finished)
         return added._replace(index=Episodes(last, finished, began))
 
+    def observed(self, buffer: Buffer, rollout: Rollout) -> Leaves:
+        """With achieved goals among the desired. The spread of real goals alone may be 0."""
+        leaves, (achieved, desired) = list(rollout.observation), _goal_leaves(buffer.observations)
+        leaves[desired] = jnp.concat([leaves[desired], rollout.successor[achieved]])
+        return tuple(leaves)
+
     def ready(self, buffer: Buffer, contents: Contents) -> Scalar:
         return (contents.index.finished > buffer.oldest(contents)).any()
 

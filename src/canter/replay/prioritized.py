@@ -33,18 +33,16 @@ class Prioritized(Replay):
     def add(self, buffer: Buffer, contents: Contents, rollout: Rollout) -> Contents:
         tree, added = contents.index, buffer.add(contents, rollout)
         rows, oldest = buffer.numbers(contents, rollout)[0], buffer.oldest(added)
-
-        def given(tree: SumTree, row: Array, where: Array, priority: Array) -> SumTree:
-            leaf = row % buffer.slots * buffer.n_envs + jnp.arange(buffer.n_envs)
-            leaf = jnp.where(where, leaf, tree.nowhere).ravel()
-            return tree.set(leaf, jnp.full(leaf.shape, priority, jnp.float32))
-
         if contents.frames:  # Rows can lose their frames before they lose their slots.
             most = min(len(rows) * (1 + buffer.frame_stack), buffer.slots)
             lost = buffer.oldest(contents) + jnp.arange(most)[:, None]
-            tree = given(tree, lost, lost < oldest, 0.0)
-        new = rows >= jnp.maximum(oldest, contents.written)
-        return added._replace(index=given(tree, rows, new, tree.highest))
+            rows = jnp.concat([rows, lost])
+        changed = (rows >= contents.written) | (rows < oldest)
+        held = (rows >= added.written - buffer.slots) & (rows < added.written)
+        leaf = rows % buffer.slots * buffer.n_envs + jnp.arange(buffer.n_envs)
+        leaf = jnp.where(changed & held, leaf, tree.nowhere)
+        priority = jnp.where(rows < oldest, 0.0, tree.highest)
+        return added._replace(index=tree.set(leaf.ravel(), priority.ravel()))
 
     def draw(self, buffer: Buffer, contents: Contents, bits: Array, clock: Clock) -> Sample:
         size = bits.shape[1]

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from canter.arrays import Array, Scalar
+from canter.arrays import Array, Leaves, Scalar
 from canter.experience import Rollout
 from canter.fields import Choice
 from canter.replay.buffer import Buffer, Contents, Sample
@@ -23,6 +23,10 @@ class Replay(Choice):
 
     def add(self, buffer: Buffer, contents: Contents, rollout: Rollout) -> Contents:
         return buffer.add(contents, rollout)
+
+    def observed(self, buffer: Buffer, rollout: Rollout) -> Leaves:
+        """Observations like those that samples will hold."""
+        return rollout.observation
 
     def ready(self, buffer: Buffer, contents: Contents) -> Scalar:
         """Whether there is anything to draw."""

@@ -62,13 +62,13 @@ def occasion(
     return Clock(steps, horizon), jax.random.fold_in(as_key(key_data), cycles)
 
 
-def absorb(algorithm: Algorithm, state: RunState, rollout: Rollout) -> RunState:
+def absorb(task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout) -> RunState:
     """The statistics take in the rollout first, so even the first update sees normalised data, and
     the weights are always saved with the statistics that they were last trained on.
     """
     ended = rollout.terminated | rollout.truncated
     normalizer = state.normalizer.absorb(
-        rollout.observation, rollout.reward, ended, algorithm.gamma
+        algorithm.observed(task, rollout), rollout.reward, ended, algorithm.gamma
     )
     return state._replace(normalizer=normalizer, cycles=state.cycles + 1)
 
@@ -81,7 +81,7 @@ def lens(task: Task, state: RunState) -> Lens:
 def learn(
     task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout, horizon: Scalar
 ) -> tuple[RunState, Summary]:
-    state = absorb(algorithm, state, rollout)
+    state = absorb(task, algorithm, state, rollout)
     clock, key = occasion(task, algorithm, state.cycles, state.key_data, horizon)
     learned, metrics = algorithm.update(task, state.learned, rollout, lens(task, state), clock, key)
     state = state._replace(learned=learned)

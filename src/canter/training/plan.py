@@ -8,6 +8,7 @@ from gymnasium.vector import VectorEnv
 from msgspec import Meta
 
 from canter.algorithms import find_algorithm
+from canter.algorithms.architecture import BUILT_IN_ONLY
 from canter.algorithms.interface import Algorithm, Task
 from canter.algorithms.off_policy import OffPolicy
 from canter.compiled.classic_control import BUILT_IN, twin_of
@@ -134,6 +135,8 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
         preset, defaults = find_preset(
             cls.name(), env_id, observations, registry.family_of(config.id) is registry.ATARI
         )
+    if settings.get("network") is not None:
+        defaults = {name: value for name, value in defaults.items() if name not in BUILT_IN_ONLY}
     if config.is_instance:
         defaults["n_envs"] = getattr(config.id, "num_envs", 1)
     chosen, run = split_settings(cls, {**defaults, **settings})

@@ -37,7 +37,7 @@ class Staged:
         return state._replace(learned=state.learned._replace(stored=None))
 
     def __call__(
-        self, task: Task, algorithm: OffPolicy, state: RunState, rollout: Rollout, horizon: Scalar
+        self, task: Task, algorithm: Any, state: RunState, rollout: Rollout, horizon: Scalar
     ) -> tuple[RunState, Summary]:
         self._cycles += 1
         when = np.int32(self._cycles), self._key_data, np.asarray(horizon)
@@ -64,7 +64,7 @@ def _store(
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
 def _begin(task: Task, algorithm: OffPolicy, state: RunState, rollout: Rollout) -> RunState:
-    state = learner.absorb(algorithm, state, rollout)
+    state = learner.absorb(task, algorithm, state, rollout)
     learned = algorithm.pass_time(task, state.learned.learned)
     return state._replace(learned=state.learned._replace(learned=learned))
 

@@ -1,6 +1,5 @@
 """Action masks, from the envs' infos to one more leaf of each observation."""
 
-import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -19,11 +18,9 @@ def gives_masks(env: Any) -> bool:
     """Whether an env, or a vector env, reports a mask on a reset or on the step after it."""
     if not choices(Layout(env.action_space)):
         return False
-    with contextlib.suppress(Exception, SystemExit):  # The real run will report it in full.
-        actions = copy.deepcopy(env.action_space)
-        actions.seed(0)
-        return MASK in env.reset()[1] or MASK in env.step(actions.sample())[4]
-    return False
+    actions = copy.deepcopy(env.action_space)
+    actions.seed(0)
+    return MASK in env.reset()[1] or MASK in env.step(actions.sample())[4]
 
 
 def vector_gives_masks(envs: VectorEnv[Any, Any, Any]) -> bool:

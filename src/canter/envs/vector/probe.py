@@ -65,7 +65,9 @@ def probe(
             # The first steps run cold, and one pause of the process should not decide.
             usual = sorted(times)[: len(times) * 9 // 10 + 1] or [0.0]
             trace = Trace(len(times), checksum)
-            masked = masks and gives_masks(env)
+            masked = False
+            with contextlib.suppress(Exception, SystemExit):  # The real run will report it in full.
+                masked = masks and gives_masks(env)
             return Probe(block.traits()[0], env.unwrapped, statistics.fmean(usual), trace, masked)
 
 
