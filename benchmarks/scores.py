@@ -55,6 +55,7 @@ def score(name: str, who: str, seed: int) -> dict[str, Any]:
             policy = agent.policy
     else:
         settings = ({} if "exactly" in row else read_presets(algorithm)[env]) | settings
+        settings |= row.get("sb3_set", {})
         steps = settings.pop("steps")
         model = make_peer(algorithm, env, settings, seed, sbx=False).learn(steps)
         prepare = getattr(model.get_vec_normalize_env(), "normalize_obs", lambda x: x)

@@ -1,6 +1,7 @@
 # The rows of the score table. Each trains the env's preset, with `set` laid over it.
 # `zoo` is RL Zoo's published return, and `own` marks settings that are not the Zoo's.
-# `exactly` gives all the settings in place of the preset. `sb3` is how many seeds SB3 runs too.
+# `exactly` gives all the settings in place of the preset. `sb3` is how many seeds SB3 runs too,
+# with `sb3_set` laid over the same settings.
 # `config` has settings of the env, and `seeds` and `episodes` replace 3 and 100.
 rows:
   - {algorithm: a2c, env: CartPole-v1, zoo: 500}
@@ -37,8 +38,8 @@ rows:
       steps: 100_000, n_envs: 4, n_steps: 1024, gamma: 0.9, learning_rate: 1e-3, use_sde: true,
       sde_sample_freq: 4, log_std_init: -0.693,
     }
-  - {algorithm: ddpg, env: Pendulum-v1, zoo: -152}
-  - {algorithm: td3, env: Pendulum-v1, zoo: -152}
+  - {algorithm: ddpg, env: Pendulum-v1, zoo: -152, own: true}
+  - {algorithm: td3, env: Pendulum-v1, zoo: -152, own: true}
   - {algorithm: sac, env: Pendulum-v1, zoo: -157, own: true}
   - {algorithm: tqc, env: Pendulum-v1, zoo: -151, own: true}
 
@@ -52,7 +53,7 @@ rows:
   - {algorithm: ppo, env: Hopper-v5, zoo: 2410}
   - {algorithm: ppo, env: HalfCheetah-v5, zoo: 5819}
   - {algorithm: sac, env: HalfCheetah-v5, set: {steps: 100_000}, sb3: 1}
-  - {algorithm: td3, env: HalfCheetah-v5, set: {steps: 100_000}, sb3: 1}
+  - {algorithm: td3, env: HalfCheetah-v5, own: true, set: {steps: 100_000}, sb3: 1, sb3_set: {net_arch: [400, 300]}}
 
   - {algorithm: tqc, env: FetchReach-v4, zoo: -1.7, set: {n_critics: 1}}
 

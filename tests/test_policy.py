@@ -180,3 +180,12 @@ def test_dqn_gives_its_values_and_td3_its_one_action():
     with canter.Agent(canter.TD3(buffer_size=9), "Pendulum-v1", backend="serial") as agent:
         shown = agent.policy.distribution(np.ones(3))
     assert (2 * shown.mean, shown.std) == (pytest.approx(agent.policy(np.ones(3))), 0)
+
+
+def test_a_policy_of_format_2_still_gives_the_same_distribution():
+    """It has a CNN, an LSTM, layer norm, a normaliser and masks."""
+    policy = load_policy(Path(__file__).with_name("data") / "format_2" / "policy.safetensors")
+    observation = {"picture": np.arange(70, dtype=np.uint8).reshape(2, 5, 7), "speed": [0.5]}
+    _, memory = policy.step(observation, action_mask=[1, 1, 1])
+    shown = policy.distribution(observation, memory, action_mask=[1, 0, 1])
+    assert shown.probabilities == pytest.approx([0.651011, 0.0, 0.348989], abs=1e-5)

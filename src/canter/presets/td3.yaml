@@ -15,10 +15,12 @@ images:
 
 Pendulum-v1:
   steps: 20_000
-  buffer_size: 200_000
-  learning_starts: 10_000
+  learning_starts: 1000
+  batch_size: 128
   gamma: 0.98
+  tau: 0.02
   action_noise: normal
+  net_arch: [64, 64]
 
 MountainCarContinuous-v0:
   steps: 300_000
@@ -39,6 +41,7 @@ HalfCheetah-v5: &mujoco
   steps: 1_000_000
   learning_starts: 10_000
   action_noise: normal
+  net_arch: [256, 256]
 
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
