@@ -86,3 +86,8 @@ class Catch(gymnasium.Env):
         cells = np.zeros((8, 8, 1), np.uint8)
         cells[self.row, self.ball] = cells[7, max(self.paddle - 1, 0) : self.paddle + 2] = 255
         return cells.repeat(3, axis=0).repeat(3, axis=1)
+
+
+def as_floats(env: gymnasium.Env) -> gymnasium.Env:
+    """Pixels as plain numbers, which `normalize` standardises. That takes away the background."""
+    return gymnasium.wrappers.DtypeObservation(env, np.float32)

@@ -74,6 +74,9 @@ rows:
     label: at 42 by 42
     own: true
     seeds: 1
-    episodes: 10
-    config: {resize: [42, 42]}
-    set: {steps: 700_000, encoder: small, learning_rate: {start: 1.5e-3, end: 3e-4}, clip_range: 0.2}
+    episodes: 5
+    config: {resize: [42, 42], frame_stack: 2, wrappers: ["benchmarks.envs:as_floats"]}
+    set: {
+      steps: 120_000, encoder: small, normalize: {observations: true, rewards: false}, gamma: 0.98,
+      learning_rate: {start: 7e-4, end: 2e-4}, clip_range: 0.2,
+    }

@@ -162,7 +162,8 @@ class Sampler:
 
         masked = isinstance(actor, Policy) and actor.masked
         if masked != isinstance(self._stepped, MaskedEnvs):
-            self._stepped, self._observation = MaskedEnvs(envs) if masked else envs, None
+            self._stepped = MaskedEnvs(envs, final=actor.actor.values_by_mask) if masked else envs
+            self._observation = None
         if isinstance(actor, Policy):
             actor.check_fits(envs.observation_layout, envs.action_layout, self._config.name)
             return by_policy

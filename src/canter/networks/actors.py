@@ -23,6 +23,8 @@ _FORBIDDEN = -1e30
 class Actor(abc.ABC):
     kind: ClassVar[str]
     """Its name in a policy file."""
+    values_by_mask: ClassVar[bool] = False
+    """Whether the value of a state hangs on its action mask."""
     preprocessor: Preprocessor
     decoder: Decoder
     architecture: Architecture
@@ -127,6 +129,7 @@ class Greedy(Actor):
     """The choice of the highest value. The output is the value of each choice."""
 
     kind = "greedy"
+    values_by_mask = True
     dueling: bool = False
     """Whether the network gives the state's value first, and then each choice's advantage."""
     n_quantiles: int = 1

@@ -175,7 +175,7 @@ class Agent:
         collector = self._loop.collector
         task = collector.task
         leaves, single = as_batch(task.observations, observation)
-        if action_mask is not None or (task.masked and isinstance(self.algorithm, OffPolicy)):
+        if action_mask is not None or (task.masked and collector.actor.values_by_mask):
             leaves, _ = as_inputs(collector.actor, observation, action_mask)
         elif task.masked:
             leaves += (np.ones((len(leaves[0]), *task.inputs.shapes[-1])),)

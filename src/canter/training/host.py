@@ -38,7 +38,8 @@ class HostCollector(Collector):
         staged: Staged | None = None,
     ) -> None:
         super().__init__(task, algorithm, staged.take_replay(state) if staged else state, device)
-        self._envs, self.staged = MaskedEnvs(envs) if task.masked else envs, staged
+        self._envs = MaskedEnvs(envs, final=self.actor.values_by_mask) if task.masked else envs
+        self.staged = staged
         self._acting_vector = self.summary.policy().copy()
         self._acting_weights = unpack(self.actor.policy_shapes, self._acting_vector)
         self._noise = self._noise_stream(seed)

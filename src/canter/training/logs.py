@@ -42,4 +42,8 @@ def _row(report: Report) -> dict[str, Any]:
         "eval/mean_reward": result and result.mean,
         "eval/mean_ep_length": result and float(result.lengths.mean()),
         "eval/success_rate": result and result.success_rate,
-    } | {f"train/{name}": float(f"{value:.7g}") for name, value in report.metrics.items()}
+    } | {_key(name): float(f"{value:.7g}") for name, value in report.metrics.items()}
+
+
+def _key(metric: str) -> str:
+    return f"{'rollout' if metric == 'exploration_rate' else 'train'}/{metric}"

@@ -53,7 +53,7 @@ def vector(mode):
     ],
 )
 def test_each_mask_stays_with_its_observation_also_at_a_time_limit(make):
-    envs = MaskedEnvs(open_envs(Recipe(canter.EnvConfig(make())), 3))
+    envs = MaskedEnvs(open_envs(Recipe(canter.EnvConfig(make())), 3), final=True)
     pairs = [envs.restart([1, 2, 3])]
     for _ in range(20):
         step = envs.advance((np.ones(3, int),))

@@ -38,10 +38,13 @@ def vector_gives_masks(envs: VectorEnv[Any, Any, Any]) -> bool:
 
 
 class MaskedEnvs(Envs):
-    """Other envs, whose observations and successors end with their masks."""
+    """Other envs, whose observations and successors end with their masks.
 
-    def __init__(self, envs: Envs) -> None:
-        self._envs, self._ready_made = envs, envs._keeper
+    An episode's last successor allows everything, unless `final` and a time limit ended it.
+    """
+
+    def __init__(self, envs: Envs, *, final: bool = False) -> None:
+        self._envs, self._ready_made, self._final = envs, envs._keeper, final
         self._set_spaces(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.backend, self.time_limit = envs.backend, envs.time_limit
         self._choices = choices(envs.action_layout)
@@ -59,7 +62,7 @@ class MaskedEnvs(Envs):
         ended, idles = step.terminated | step.truncated, step.valid is not None
         last = mask = self._read(infos, self._running & ~ended if idles else self._running)
         if ended.any():
-            cut_short = ended & ~step.terminated
+            cut_short = ended & ~step.terminated & self._final
             final = self._read(infos if idles else infos.get("final_info", {}), cut_short)
             last = np.where(ended[:, None], final, mask)
         observation, successor = (*step.observation, mask), (*step.successor, last)
