@@ -50,8 +50,8 @@ rows:
     set: {normalize: false, n_steps: 1024, batch_size: 64, learning_rate: 3e-4}
   - {algorithm: dqn, env: LunarLander-v3, zoo: 154}
 
-  - {algorithm: ppo, env: Hopper-v5, zoo: 2410}
-  - {algorithm: ppo, env: HalfCheetah-v5, zoo: 5819}
+  - {algorithm: ppo, env: Hopper-v5, zoo: 2410, own: true}
+  - {algorithm: ppo, env: HalfCheetah-v5, zoo: 5819, own: true}
   - {algorithm: sac, env: HalfCheetah-v5, set: {steps: 100_000}, sb3: 1}
   - {algorithm: td3, env: HalfCheetah-v5, own: true, set: {steps: 100_000}, sb3: 1, sb3_set: {net_arch: [400, 300]}}
 

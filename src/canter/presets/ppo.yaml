@@ -109,39 +109,19 @@ CarRacing-v3:
   net_arch: [256]
   activation_fn: relu
 
-HalfCheetah-v5:
+Hopper-v5: &hopper
   steps: 1_000_000
+  n_envs: 32
   normalize: true
-  n_steps: 512
-  n_epochs: 20
+  n_steps: 64
+  learning_rate: {start: 3e-4}
+  log_std_init: -0.5
+
+HalfCheetah-v5:
+  <<: *hopper
   gamma: 0.98
   gae_lambda: 0.92
-  learning_rate: 2.0633e-5
-  clip_range: 0.1
-  ent_coef: 0.000401762
-  vf_coef: 0.58096
-  max_grad_norm: 0.8
-  net_arch: [256, 256]
-  activation_fn: relu
-  ortho_init: false
-  log_std_init: -2
-
-Hopper-v5:
-  steps: 1_000_000
-  normalize: true
-  n_steps: 512
-  batch_size: 32
-  n_epochs: 5
-  gamma: 0.999
-  gae_lambda: 0.99
-  learning_rate: 9.80828e-5
-  ent_coef: 0.00229519
-  vf_coef: 0.835671
-  max_grad_norm: 0.7
-  net_arch: [256, 256]
-  activation_fn: relu
-  ortho_init: false
-  log_std_init: -2
+  log_std_init: -1
 
 Walker2d-v5:
   steps: 1_000_000
