@@ -1,5 +1,7 @@
 """Small settings of every algorithm, and envs made to suit them."""
 
+import dataclasses
+
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -40,3 +42,9 @@ def classic(algorithm):
 def weights(algorithm, env, steps=450, **options):
     with Agent(algorithm, env, **{"seed": 0, "n_envs": 2, "backend": "serial"} | options) as agent:
         return np.concatenate([x.ravel() for x in agent.learn(steps).policy.weights.values()])
+
+
+def settling(algorithm, **changes):
+    """With nothing in its values but reward, and a rate that lets them settle."""
+    entropy = {"ent_coef": 0.0} if hasattr(algorithm, "ent_coef") else {}
+    return dataclasses.replace(algorithm, learning_rate=Linear(3e-3), **entropy, **changes)

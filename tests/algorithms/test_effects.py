@@ -33,7 +33,7 @@ CHOICES = {
 
 NETWORKS = {"activation_fn": "elu", "layer_norm": True, "ortho_init": False, "dueling": True}
 NETWORKS |= {"net_arch": [8], "encoder": modules.Encoder, "network": modules.Network}
-NETWORKS |= {"lstm_hidden_size": 4, "n_quantiles": 3, "n_critics": 3}
+NETWORKS |= {"lstm_hidden_size": 4, "n_quantiles": 3}
 PROGRAMS = {
     "ppo": {"n_steps": 16, "batch_size": 24, "normalize_advantage": False, "vtrace": True},
     "a2c": {
@@ -42,7 +42,7 @@ PROGRAMS = {
     },
     "dqn": {"double": True, "buffer_size": 50, "n_steps": 3, "replay": "prioritized"},
     "td3": {"batch_size": 16, "train_freq": (1, "episode"), "action_noise": NormalNoise([0.1])},
-    "sac": {"use_sde": True, "ent_coef": 0.1},
+    "sac": {"use_sde": True, "ent_coef": 0.1, "n_critics": 1},
 }  # fmt: skip
 """A setting that is inherited, with all the code that reads it, is tried on one of its heirs."""
 WITH_SDE = {"a2c": {"use_expln": True}, "sac": {"use_sde_at_warmup": True}}

@@ -12,19 +12,13 @@ import canter
 from canter import PPO, Agent, ConfigError, DivergedError, EnvConfig, Linear
 from canter.algorithms import ALGORITHMS
 from tests import probes
-from tests.algorithms.small import SMALL, classic, suited, weights
+from tests.algorithms.small import SMALL, classic, settling, suited, weights
 from tests.probes import Constant, Counter, Sampled, Target, run_python
 
 
 @pytest.fixture(params=ALGORITHMS)
 def algorithm(request):
     return SMALL[request.param]
-
-
-def settling(algorithm, **changes):
-    """With nothing in its values but reward, and a rate that lets them settle."""
-    entropy = {"ent_coef": 0.0} if hasattr(algorithm, "ent_coef") else {}
-    return dataclasses.replace(algorithm, learning_rate=Linear(3e-3), **entropy, **changes)
 
 
 @pytest.mark.parametrize(

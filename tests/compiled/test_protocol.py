@@ -7,8 +7,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import canter
-from canter import Agent, EnvConfig, EnvError, Linear
-from tests.algorithms.test_suite import SMALL, without_entropy
+from canter import Agent, EnvConfig, EnvError
+from tests.algorithms.small import SMALL, settling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +32,16 @@ class Drift(canter.CompiledEnv):
         return {"state": state["state"], "noise": jnp.array([state["noise"]])}
 
 
+class Choosing(Drift):
+    action_space = Discrete(2)
+
+
 @pytest.mark.parametrize("name", SMALL)
 @pytest.mark.parametrize(("terminates", "expected"), [(False, [1, 2]), (True, [0, 1])])
 def test_values_bootstrap_through_the_time_limit_alone(name, terminates, expected):
-    algorithm, episodes = without_entropy(SMALL[name], gamma=0.5, learning_rate=Linear(3e-3)), []
-    with Agent(algorithm, Drift(terminates), n_envs=2, seed=0) as agent:
+    algorithm, episodes = settling(SMALL[name], gamma=0.5), []
+    env = (Choosing if name == "dqn" else Drift)(terminates)
+    with Agent(algorithm, env, n_envs=2, seed=0) as agent:
         agent.learn(6400, lambda report: episodes.extend(report.episodes))
     assert agent.backend == "compiled"
     assert agent.value({"state": [0, 1], "noise": [[0.5], [0.5]]}) == pytest.approx(

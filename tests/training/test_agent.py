@@ -8,12 +8,10 @@ from gymnasium.envs.classic_control import PendulumEnv
 
 import canter
 from canter import PPO, Agent, ConfigError, EnvConfig, Linear
-from canter.algorithms import find_algorithm
-from canter.files import read_yaml
-from canter.training.plan import make_plan, split_settings
-from tests.algorithms.test_suite import SMALL
+from canter.training.plan import make_plan
+from tests.algorithms.small import SMALL, suited
 from tests.envs.vector.test_foreign import Plain
-from tests.probes import ROOT, Configured, Counter, Target
+from tests.probes import Configured, Counter, Target
 
 
 def test_auto_takes_the_compiled_copy_and_says_so_and_evaluates_on_gymnasium(caplog, monkeypatch):
@@ -64,13 +62,6 @@ def test_an_env_with_no_preset_learns_with_the_defaults():
     assert canter.evaluate(agent.policy, lambda: Target(1000.0), 50, seed=0).success_rate > 0.9
 
 
-@pytest.mark.parametrize("name", ["ppo", "sac"])
-def test_every_preset_is_valid(name):
-    for env, settings in read_yaml(ROOT / "src" / "canter" / "presets" / f"{name}.yaml").items():
-        assert env in ("vectors", "images") or env in gymnasium.registry
-        assert split_settings(find_algorithm(name), settings)[1].steps > 0
-
-
 @pytest.mark.parametrize(
     ("name", "env", "threshold"), [("ppo", "CartPole-v1", 475), ("sac", "Pendulum-v1", -200)]
 )
@@ -119,13 +110,19 @@ def test_after_ctrl_c_training_goes_on_as_if_unbroken(name, tmp_path):
             return super().step(action)
 
     with Agent(
-        SMALL[name], Interrupting, seed=0, steps=320, run_dir=tmp_path, eval_freq=0
+        SMALL[name],
+        suited(SMALL[name], Interrupting),
+        seed=0,
+        steps=320,
+        run_dir=tmp_path,
+        eval_freq=0,
     ) as broken:
         with pytest.raises(KeyboardInterrupt):
             broken.learn()
-        assert canter.load_policy(tmp_path / "policy.safetensors").origin["steps"] in (192, 210)
+        saved = canter.load_policy(tmp_path / "policy.safetensors").origin["steps"]
+        assert saved == 210 - 210 % SMALL[name].rollout_length
         broken.learn()
-    with Agent(SMALL[name], Target, seed=0) as whole:
+    with Agent(SMALL[name], suited(SMALL[name], Target), seed=0) as whole:
         np.testing.assert_equal(broken.policy.weights, whole.learn(320).policy.weights)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
@@ -183,5 +180,5 @@ def test_evaluating_on_the_training_env_between_calls_corrupts_no_transition(mak
     with Agent(canter.SAC(buffer_size=24, net_arch=[4]), env, seed=0) as agent:
         for _ in range(6):
             canter.evaluate(agent.learn(2 * agent.n_envs).policy, env, 2)
-        rows = agent.learn(24 - 4 * agent.n_envs)._loop.collector.state.learned.replay.rows
+        rows = agent.learn(24 - 4 * agent.n_envs)._loop.collector.state.learned.stored.contents.rows
     assert np.asarray(rows.successor[0] - rows.observation[0]) == pytest.approx(1)

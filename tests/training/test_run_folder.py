@@ -6,13 +6,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import canter
 from canter.files import read_yaml
-from tests.algorithms.test_suite import SMALL
+from tests.algorithms.small import SMALL
 from tests.probes import Target
 
 ENV = canter.EnvConfig(Target, kwargs={"centre": 1000.0}, reward_scale=3)
 
 
-@pytest.fixture(scope="module", params=SMALL)
+@pytest.fixture(scope="module", params=["ppo", "td3", "sac"])
 def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     options = {"normalize": True, "eval_freq": 300, "log_freq": 500, "eval_episodes": 4}

@@ -37,7 +37,7 @@ MODES = pytest.mark.parametrize(
 def test_only_real_transitions_reach_replay(mode, wrapped):
     envs = counting(mode, wrapped)
     with canter.Agent(canter.SAC(buffer_size=16, net_arch=[4]), envs, seed=0) as agent:
-        rows = agent.learn(60)._loop.collector.state.learned.replay.rows
+        rows = agent.learn(60)._loop.collector.state.learned.stored.contents.rows
     pairs = zip(rows.observation[0].ravel(), rows.successor[0].ravel(), strict=True)
     assert {(int(before), int(after)) for before, after in pairs} == {(0, 1), (1, 2)}
     assert (np.asarray(rows.reward) == 1).all()
@@ -98,11 +98,10 @@ def test_ppo_learns_on_a_native_vector_env(source):
     else:
         envs = gymnasium.make_vec("CartPole-v1", 8)
     episodes = []
-    settings = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
-    with canter.Agent(canter.PPO(learning_rate=1e-3, **settings), envs, seed=0) as agent:
-        agent.learn(20_000, lambda report: episodes.extend(report.episodes))
+    with canter.Agent("ppo", envs, seed=0) as agent:
+        agent.learn(30_000, lambda report: episodes.extend(report.episodes))
     assert all(episode.score == episode.length for episode in episodes)
-    assert canter.evaluate(agent.policy, envs, 8, seed=0).mean > 150
+    assert canter.evaluate(agent.policy, envs, 8, seed=0).mean > 400
 
 
 def test_what_cannot_apply_to_a_vector_env_is_refused():

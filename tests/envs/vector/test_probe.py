@@ -19,5 +19,5 @@ def test_workers_are_used_only_where_they_pay(
     monkeypatch, cores, n_envs, microseconds, total_steps, expected
 ):
     monkeypatch.setattr(probe, "usable_cores", lambda: cores)
-    seen = probe.Probe(None, None, microseconds / 1e6, None)
+    seen = probe.Probe(None, None, microseconds / 1e6, None, False)
     assert seen.best_processes(n_envs, total_steps) == expected

@@ -15,7 +15,7 @@ from canter.spaces import Layout, checked_mask, choices
 
 
 def gives_masks(env: Any) -> bool:
-    """Whether an env, or a vector env, reports a mask on a reset or on the step after it."""
+    """Whether an env reports a mask on a reset, or on the step after it."""
     if not choices(Layout(env.action_space)):
         return False
     actions = copy.deepcopy(env.action_space)
@@ -24,7 +24,9 @@ def gives_masks(env: Any) -> bool:
 
 
 def vector_gives_masks(envs: VectorEnv[Any, Any, Any]) -> bool:
-    if gives_masks(envs):
+    if not choices(Layout(envs.single_action_space)):
+        return False
+    if MASK in envs.reset()[1]:
         return True
     plain = envs.unwrapped
     if isinstance(plain, SyncVectorEnv | AsyncVectorEnv) and any(
