@@ -91,16 +91,16 @@ class Policy:
     ) -> Distribution:
         """Over the actions for one observation, or for each of a batch."""
         (leaves, single), actor = as_inputs(self.actor, observation, action_mask), self.actor
-        output, _ = self.output(leaves, self._checked(memory, len(leaves[0])))
+        batch = len(leaves[0])
+        output, _ = self.output(leaves, self._checked(memory, batch))
 
         def log_prob(action: Any) -> Any:
             taken, one = as_batch(actor.decoder.layout, action, "action")
-            if not single and len(taken[0]) != len(output):
-                raise ConfigError(
-                    f"there are {len(taken[0])} actions for {len(output)} observations."
-                )
-            outputs = np.broadcast_to(output, (len(taken[0]), output.shape[1]))
-            result = actor.log_prob(self.weights, outputs, actor.decoder.invert(taken))
+            if not single and len(taken[0]) != batch:
+                raise ConfigError(f"there are {len(taken[0])} actions for {batch} observations.")
+            rows, learners = np.arange(len(taken[0])) % batch, actor.decoder.invert(taken)
+            each = tuple(x[rows] for x in output) if isinstance(output, tuple) else output[rows]
+            result = actor.log_prob(self.weights, each, learners)
             return float(result[0]) if single and one else result
 
         parameters = actor.parameters(self.weights, output)
@@ -121,7 +121,7 @@ class Policy:
         actor, (output, memory) = self.actor, self.output(inputs, memory)
         if rng is None:
             return actor.decoder(actor.mode(output)), memory
-        noise = actor.noise.draw_numpy(rng, len(output))
+        noise = actor.noise.draw_numpy(rng, len(inputs[0]))
         return actor.decoder(actor.sample(self.weights, output, noise)), memory
 
     def output(self, inputs: Leaves, memory: Array = None) -> tuple[Array, Array]:

@@ -141,7 +141,7 @@ class Sampler:
 
         def by_policy(observation: Leaves) -> _Choice:
             (output, self._memory), network = actor.output(observation, self._memory), actor.actor
-            drawn = actor.weights, output, network.noise.draw_numpy(self._rng, len(output))
+            drawn = actor.weights, output, network.noise.draw_numpy(self._rng, envs.num_envs)
             sample = network.sample(*drawn)
             return _Choice(network.decoder(sample), sample, network.sample_log_prob(*drawn))
 

@@ -38,7 +38,7 @@ def _parse_module(name: str, value: Any) -> Any:
     if isinstance(value, Mapping) and UNWRITABLE in value:
         raise ConfigError(
             f"the {name} was a Python object ({value[UNWRITABLE]}), which this file does not hold. "
-            f"Name it again, as in {name}=my_module:MyModule."
+            f"Name it there, as in {name}: my_module:MyModule."
         )
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         raise ConfigError(f"{name} takes the module's class, or a function that makes one.")

@@ -24,7 +24,7 @@ class Gaussian(Actor):
     """An actor whose output starts with the mean of each continuous element.
 
     With state-dependent exploration (Raffin et al., 2021), the noise is a random linear function
-    of the last hidden layer, and the output is the means, then that layer.
+    of the last hidden layer, and the output is the means, then that layer, joined or as a pair.
     """
 
     use_sde: bool = False
@@ -42,11 +42,17 @@ class Gaussian(Actor):
         widths = super().noise
         return widths._replace(normal=math.prod(self.shapes[LOG_STD])) if self.use_sde else widths
 
+    def _mean(self, output: Any) -> Array:
+        return output[0] if isinstance(output, tuple) else output[:, : self.n_continuous]
+
+    def _rest(self, output: Any) -> Array:
+        return output[1] if isinstance(output, tuple) else output[:, self.n_continuous :]
+
     def log_std(self, weights: Weights, output: Array) -> Array:
         if not self.use_sde:
             return self._plain_log_std(weights, output)
-        variance = (output[:, self.n_continuous :] ** 2).dot(self.spread(weights) ** 2)
-        return 0.5 * output.__array_namespace__().log(variance + 1e-6)
+        variance = (self._rest(output) ** 2).dot(self.spread(weights) ** 2)
+        return 0.5 * variance.__array_namespace__().log(variance + 1e-6)
 
     @abc.abstractmethod
     def _plain_log_std(self, weights: Weights, output: Array) -> Array: ...
@@ -62,22 +68,20 @@ class Gaussian(Actor):
     def _deviation(self, weights: Weights, output: Array, normal: Array) -> Array:
         """From the mean. With state-dependent noise, one row of `normal` may serve the batch."""
         if not self.use_sde:
-            return output.__array_namespace__().exp(self._plain_log_std(weights, output)) * normal
-        spread, latent = self.spread(weights), output[:, self.n_continuous :]
+            return normal.__array_namespace__().exp(self._plain_log_std(weights, output)) * normal
+        spread, latent = self.spread(weights), self._rest(output)
         matrices = spread * normal.reshape(-1, *spread.shape)
         return latent.dot(matrices[0]) if len(normal) == 1 else (latent[:, None] @ matrices)[:, 0]
 
     def _density(self, weights: Weights, output: Array, value: Array) -> Array:
         log_std = self.log_std(weights, output)
-        normal = (value - output[:, : self.n_continuous]) * output.__array_namespace__().exp(
-            -log_std
-        )
+        normal = (value - self._mean(output)) * value.__array_namespace__().exp(-log_std)
         return _gaussian_log_prob(normal, log_std)
 
     def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
         if not self.n_continuous:
             return {}
-        mean = output[:, : self.n_continuous]
+        mean = self._mean(output)
         return {"mean": mean, "std": np.exp(self.log_std(weights, output)) + np.zeros_like(mean)}
 
 
@@ -174,16 +178,17 @@ class SquashedGaussian(Gaussian):
             return head(weights, x)
         latent = head.latent(weights, x)
         mean = clip(head.output(weights, latent), -2.0, 2.0)  # Beyond, tanh leaves no gradient.
-        return latent.__array_namespace__().concat([mean, latent], axis=1)
+        return mean, latent  # Joined, their gradient would be pads that cost more than the rest.
 
     def _plain_log_std(self, weights: Weights, output: Array) -> Array:
-        return clip(output[:, self.n_continuous :], -20.0, 2.0)
+        return clip(self._rest(output), -20.0, 2.0)
 
     def mode(self, output: Array) -> Array:
-        return output.__array_namespace__().tanh(output[:, : self.n_continuous])
+        mean = self._mean(output)
+        return mean.__array_namespace__().tanh(mean)
 
     def sample(self, weights: Weights, output: Array, noise: Noise) -> Array:
-        mean = output[:, : self.n_continuous]
+        mean = self._mean(output)
         return mean.__array_namespace__().tanh(
             mean + self._deviation(weights, output, noise.normal)
         )
@@ -191,7 +196,7 @@ class SquashedGaussian(Gaussian):
     def sample_log_prob(self, weights: Weights, output: Array, noise: Noise) -> Array:
         log_std, normal = self.log_std(weights, output), noise.normal
         if self.use_sde:
-            normal = self._deviation(weights, output, normal) / output.__array_namespace__().exp(
+            normal = self._deviation(weights, output, normal) / normal.__array_namespace__().exp(
                 log_std
             )
         squashing = _log_slope(self.sample(weights, output, noise))

@@ -89,9 +89,8 @@ def learn(
 
 
 def policy_weights(task: Task, algorithm: Algorithm, state: RunState) -> Weights:
-    return algorithm.actor_weights(task, state.learned) | state.normalizer.weights(
-        task.preprocessor
-    )
+    statistics = state.normalizer.weights(task.preprocessor)
+    return algorithm.actor_weights(task, state.learned) | statistics
 
 
 def summarize(task: Task, algorithm: Algorithm, state: RunState, metrics: Metrics) -> Summary:
