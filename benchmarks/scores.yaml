@@ -27,8 +27,12 @@ rows:
     }
   - {algorithm: ddpg, env: MountainCarContinuous-v0, zoo: 94, own: true}
   - {algorithm: td3, env: MountainCarContinuous-v0, zoo: 93, own: true}
-  - {algorithm: sac, env: MountainCarContinuous-v0, zoo: 95}
-  - {algorithm: tqc, env: MountainCarContinuous-v0, zoo: 64}
+  - algorithm: sac
+    env: MountainCarContinuous-v0
+    zoo: 95
+    set: &warm {steps: 50_000, buffer_size: 50_000, batch_size: 512, ent_coef: 0.1}
+  - {algorithm: tqc, env: MountainCarContinuous-v0, zoo: 64, set: *warm}
+  - {algorithm: tqc, env: MountainCarContinuous-v0, label: learned temperature, own: true}
 
   - {algorithm: a2c, env: Pendulum-v1, zoo: -163}
   - algorithm: ppo

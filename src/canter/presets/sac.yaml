@@ -17,15 +17,13 @@ Pendulum-v1:
   gamma: 0.98
 
 MountainCarContinuous-v0:
-  steps: 50_000
-  buffer_size: 50_000
+  steps: 30_000
   learning_starts: 0
-  batch_size: 512
   gamma: 0.9999
   tau: 0.01
   train_freq: 32
   gradient_steps: 32
-  ent_coef: 0.1
+  ent_coef: auto_0.1
   use_sde: true
   use_expln: true
   log_std_init: -3.67
