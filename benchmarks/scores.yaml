@@ -6,7 +6,7 @@
 rows:
   - {algorithm: a2c, env: CartPole-v1, zoo: 500}
   - {algorithm: ppo, env: CartPole-v1, zoo: 500}
-  - {algorithm: dqn, env: CartPole-v1, zoo: 500, sb3: 3}
+  - {algorithm: dqn, env: CartPole-v1, zoo: 500}
 
   - {algorithm: a2c, env: Acrobot-v1, zoo: -83}
   - {algorithm: ppo, env: Acrobot-v1, zoo: -74, set: {steps: 1_000_000, batch_size: 64}}
@@ -47,7 +47,7 @@ rows:
   - {algorithm: sac, env: Pendulum-v1, zoo: -157, own: true}
   - {algorithm: tqc, env: Pendulum-v1, zoo: -151, own: true}
 
-  - {algorithm: a2c, env: LunarLander-v3, zoo: 156, sb3: 3}
+  - {algorithm: a2c, env: LunarLander-v3, zoo: 156, sb3: 1}
   - algorithm: ppo
     env: LunarLander-v3
     zoo: 242

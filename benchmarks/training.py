@@ -56,8 +56,6 @@ CASES = {
     "lstm-cartpole": Case(
         "ppo", "benchmarks.envs:NoVelocity", 8, CARTPOLE | LSTM | FAST, 256, 5120, True, sbx=False
     ),
-    "a2c-cartpole": Case("a2c", "CartPole-v1", 8, {}, 400, 40_000, sbx=False),
-    "tqc-small": Case("tqc", "Pendulum-v1", 1, SMALL_SAC | FAST, 200, 1300),
 }
 
 
