@@ -75,7 +75,6 @@ def test_run_folders_are_numbered_and_safely_named(tmp_path):
     assert names == ["ppo/ALE-Pong-v5_1", "ppo/ALE-Pong-v5_2", "ppo/my.envs-Maze_1", "ppo/up_1"]
 
 
-def test_a_folder_can_be_claimed_once(tmp_path):
-    claim(tmp_path)
-    with pytest.raises(ConfigError, match="in use"):
-        claim(tmp_path)
+def test_a_folder_is_claimed_by_one_run_at_a_time(tmp_path):
+    with claim(tmp_path), pytest.raises(ConfigError, match="in use"), claim(tmp_path):
+        pass

@@ -20,13 +20,17 @@ if TYPE_CHECKING:
     from canter.envs.config import EnvConfig as EnvConfig
     from canter.envs.vector.make import make_vec as make_vec
     from canter.errors import CanterError as CanterError
+    from canter.errors import CheckpointError as CheckpointError
     from canter.errors import ConfigError as ConfigError
     from canter.errors import DivergedError as DivergedError
     from canter.errors import EnvError as EnvError
+    from canter.errors import ExportError as ExportError
     from canter.errors import MissingExtraError as MissingExtraError
     from canter.errors import PolicyFileError as PolicyFileError
     from canter.evaluation import Evaluation as Evaluation
     from canter.evaluation import evaluate as evaluate
+    from canter.export.model import export_onnx as export_onnx
+    from canter.playing import play as play
     from canter.policy import Distribution as Distribution
     from canter.policy import Policy as Policy
     from canter.policy import load_policy as load_policy
@@ -36,7 +40,19 @@ if TYPE_CHECKING:
     from canter.rollouts import Sampler as Sampler
     from canter.schedules import Linear as Linear
     from canter.training.agent import Agent as Agent
-    from canter.training.loop import Report as Report
+    from canter.training.callbacks import Callback as Callback
+    from canter.training.callbacks import Every as Every
+    from canter.training.callbacks import EveryStep as EveryStep
+    from canter.training.callbacks import OnEvaluation as OnEvaluation
+    from canter.training.callbacks import OnNewBest as OnNewBest
+    from canter.training.recorders import Evaluate as Evaluate
+    from canter.training.recorders import SaveEvery as SaveEvery
+    from canter.training.reports import Report as Report
+    from canter.training.reports import StepReport as StepReport
+    from canter.training.stops import StopAfterEpisodes as StopAfterEpisodes
+    from canter.training.stops import StopAfterSeconds as StopAfterSeconds
+    from canter.training.stops import StopOnNoImprovement as StopOnNoImprovement
+    from canter.training.stops import StopOnScore as StopOnScore
     from canter.trajectories import Trajectory as Trajectory
 
 __version__ = "0.1.0"
@@ -54,9 +70,11 @@ _NAMES_BY_MODULE = {
     "envs.vector.make": ["make_vec"],
     "errors": [
         "CanterError",
+        "CheckpointError",
         "ConfigError",
         "DivergedError",
         "EnvError",
+        "ExportError",
         "MissingExtraError",
         "PolicyFileError",
     ],
@@ -68,7 +86,17 @@ _NAMES_BY_MODULE = {
     "trajectories": ["Trajectory"],
     "schedules": ["Linear"],
     "training.agent": ["Agent"],
-    "training.loop": ["Report"],
+    "training.callbacks": ["Callback", "Every", "EveryStep", "OnEvaluation", "OnNewBest"],
+    "training.recorders": ["Evaluate", "SaveEvery"],
+    "training.reports": ["Report", "StepReport"],
+    "training.stops": [
+        "StopAfterEpisodes",
+        "StopAfterSeconds",
+        "StopOnNoImprovement",
+        "StopOnScore",
+    ],
+    "export.model": ["export_onnx"],
+    "playing": ["play"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULES)

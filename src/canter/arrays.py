@@ -21,6 +21,11 @@ def all_finite(array: np.ndarray) -> bool:
     return b"\0" not in np.isfinite(array).tobytes()
 
 
+def is_jax(array: Array) -> bool:
+    """And not NumPy's, or one that is being exported."""
+    return getattr(array.__array_namespace__(), "__name__", None) == "jax.numpy"
+
+
 def clip(array: Array, low: Array, high: Array) -> Array:
     """`clip` without the microseconds that NumPy's spends in Python."""
     xp = array.__array_namespace__()

@@ -20,6 +20,14 @@ class PolicyFileError(CanterError, ValueError):
     """A policy file is missing, damaged or from a newer canter."""
 
 
+class CheckpointError(CanterError, ValueError):
+    """A checkpoint is missing or damaged, does not fit the run, or cannot be written."""
+
+
+class ExportError(CanterError, ArithmeticError):
+    """An exported model does not give the policy's actions."""
+
+
 class EnvError(CanterError, RuntimeError):
     """An env raised, died, timed out or returned something unusable."""
 

@@ -1,36 +1,81 @@
-"""Run folders: their names, and the config file that describes one."""
+"""Run folders: their names, their files, and the lock that keeps each to one writer."""
 
+import contextlib
 import itertools
+import json
+import logging
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
+
+from canter.envs.config import EnvConfig
 from canter.errors import ConfigError
-from canter.files import read_yaml
+from canter.files import is_draft, read_yaml
+from canter.importing import module_of
+from canter.networks.network import ENCODERS, MODULE_ROLES
 
 CONFIG, POLICY, BEST = "config.yaml", "policy.safetensors", "best.safetensors"
+PROGRESS, EVALUATIONS, CHECKPOINTS = "progress.jsonl", "evaluations.npz", "checkpoint"
+STEPS = "time/total_timesteps"
 CONFIG_FORMAT = 1
+_LOCK, _STOP = ".lock", "stop"
+_log = logging.getLogger("canter")
 
 
 def require_unused(folder: Path) -> None:
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise _in_use(folder)
+    """What a run leaves if it is killed before it has a config does not count."""
+    if folder.exists() and not (
+        folder.is_dir() and all(path.name == _LOCK or is_draft(path) for path in folder.iterdir())
+    ):
+        raise in_use(folder)
 
 
-def claim(folder: Path) -> None:
-    """Make the folder this run's. Of two runs that try at once, only one succeeds."""
+def in_use(folder: Path) -> ConfigError:
+    resumable = ", or resume the run that is there" * (folder / CONFIG).exists()
+    return ConfigError(
+        f"{folder} is in use, and canter overwrites nothing. Name a new folder{resumable}."
+    )
+
+
+@contextlib.contextmanager
+def lock(folder: Path) -> Iterator[None]:
+    """The system lets go of it when the process ends, in whatever way."""
+    held = filelock.FileLock(folder / _LOCK, thread_local=False)
+    try:
+        held.acquire(blocking=False)
+    except filelock.Timeout:
+        raise ConfigError(
+            f"{folder} is in use by a run that is still going, or an agent that is not closed."
+        ) from None
+    try:
+        yield
+    finally:
+        held.release()
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Make the folder a new run's. Of two runs that try at once, only one succeeds."""
     require_unused(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / CONFIG).touch(exist_ok=False)
-    except FileExistsError:
-        raise _in_use(folder) from None
     except OSError as error:
         raise ConfigError(f"cannot make the run folder {folder}: {error.strerror}.") from None
+    with lock(folder):
+        require_unused(folder)
+        yield
 
 
-def _in_use(folder: Path) -> ConfigError:
-    return ConfigError(f"{folder} is in use, and canter overwrites nothing. Name a new folder.")
+def asked_to_stop(folder: Path) -> bool:
+    """Whether there is a file named `stop`. It is removed, so that the run can be resumed."""
+    if not (folder / _STOP).is_file():
+        return False
+    (folder / _STOP).unlink(missing_ok=True)
+    _log.warning("Stopping, since %s appeared.", folder / _STOP)
+    return True
 
 
 def new_run_folder(root: Path, algorithm: str, env_name: str) -> Path:
@@ -48,6 +93,42 @@ def new_run_folder(root: Path, algorithm: str, env_name: str) -> Path:
         return folder
 
 
+def checkpoint_path(folder: Path, steps: int) -> Path:
+    return folder / CHECKPOINTS / f"state-{steps}.safetensors"
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return _numbered(folder / CHECKPOINTS, r"state-(\d+)\.safetensors")
+
+
+def seed_folder(group: Path, seed: int) -> Path:
+    return group / f"seed_{seed}"
+
+
+def seed_folders(group: Path) -> list[Path]:
+    """The runs that `--seeds` made in a folder."""
+    return [path for path in _numbered(group, r"seed_(\d+)") if (path / CONFIG).is_file()]
+
+
+def _numbered(folder: Path, pattern: str) -> list[Path]:
+    matches = {path: re.fullmatch(pattern, path.name) for path in folder.glob("*")}
+    return [path for _, path in sorted((int(m[1]), path) for path, m in matches.items() if m)]
+
+
+def read_progress(folder: Path) -> list[dict[str, Any]]:
+    """The rows of a run's log. A last line that is still being written is left out."""
+    path = folder / PROGRESS
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    rows = []
+    for number, line in enumerate(lines, 1):
+        try:
+            rows += [dict(json.loads(line))] if line.strip() else []
+        except (ValueError, TypeError):
+            raise ConfigError(f"{path}, line {number}: not a row of a log.") from None
+    return rows
+
+
 def read_config(path: Path) -> dict[str, Any]:
     """The settings of a config file, without what only describes the run that wrote it."""
     config = read_yaml(path)
@@ -58,3 +139,17 @@ def read_config(path: Path) -> dict[str, Any]:
         )
     config.pop("versions", None)
     return config
+
+
+def announce_imports(*configs: EnvConfig | None) -> None:
+    if modules := sorted({module for config in configs if config for module in config.modules}):
+        _log.warning("Importing %s for the env.", ", ".join(modules))
+
+
+def network_modules(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The user's own encoder or network, where the settings name one. It says what they import."""
+    given = {role: settings.get(role) for role in MODULE_ROLES}
+    named = {role: x for role, x in given.items() if isinstance(x, str) and x not in ENCODERS}
+    for role, name in named.items():
+        _log.warning("Importing %s for the %s.", module_of(name), role)
+    return named

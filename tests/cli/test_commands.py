@@ -59,7 +59,7 @@ def test_the_main_job_shows_progress_solves_the_task_and_leaves_a_folder(trained
     }
     assert names == {
         *("config.yaml", "policy.safetensors", "best.safetensors", "checkpoint", "progress.csv"),
-        *("0.monitor.csv", "evaluations.npz", "events.out"),
+        *("0.monitor.csv", "evaluations.npz", "events.out", "progress.jsonl", ".lock"),
     }
     result = json.loads(
         canter(folder, "eval runs/ppo/CartPole-v1_1 --episodes 1e2 --seed 1 --json").stdout

@@ -120,7 +120,7 @@ def test_after_ctrl_c_training_goes_on_as_if_unbroken(name, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             broken.learn()
         saved = canter.load_policy(tmp_path / "policy.safetensors").origin["steps"]
-        assert saved == 210 - 210 % SMALL[name].rollout_length
+        assert saved == broken.steps == 210
         broken.learn()
     with Agent(SMALL[name], suited(SMALL[name], Target), seed=0) as whole:
         np.testing.assert_equal(broken.policy.weights, whole.learn(320).policy.weights)

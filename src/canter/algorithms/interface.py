@@ -118,6 +118,10 @@ class Algorithm(NetworkSettings, abc.ABC):
     @abc.abstractmethod
     def actor_weights(self, task: Task, state: Any) -> Weights: ...
 
+    def networks(self, state: Any) -> Any:
+        """The part of the state that must stay finite."""
+        return state
+
     def noise(self, task: Task) -> Noise:
         """How many draws `explore` takes for each action."""
         return self.actor(task).noise

@@ -117,6 +117,9 @@ class OffPolicy(Algorithm):
         stored = Stored(self.replay.empty(self.buffer(task)), waited)
         return State(Learned(self.init_networks(task, rng), losses), stored)
 
+    def networks(self, state: State) -> Any:
+        return state.learned.networks
+
     @abc.abstractmethod
     def descend(
         self, task: Task, networks: Any, batch: Batch, key: Array, learning_rate: Scalar

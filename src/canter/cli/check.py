@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from canter.cli.settings import announce_imports, env_config, read_layers, require_env_only
+from canter.cli.settings import env_config, read_layers, require_env_only
 from canter.envs import check as checks
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
+from canter.runs import announce_imports
 from canter.spaces import Layout
 
 

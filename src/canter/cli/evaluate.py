@@ -9,9 +9,7 @@ from pathlib import Path
 
 from canter import evaluation
 from canter.cli.settings import (
-    announce_imports,
     env_config,
-    network_modules,
     read_layers,
     require_env_only,
 )
@@ -20,16 +18,30 @@ from canter.errors import ConfigError
 from canter.networks.network import MODULE_ROLES
 from canter.policy import Policy
 from canter.policy_file import PolicyFile
-from canter.runs import BEST, CONFIG, POLICY, read_config
+from canter.runs import (
+    BEST,
+    CONFIG,
+    POLICY,
+    announce_imports,
+    network_modules,
+    read_config,
+    seed_folders,
+)
+
+
+def policy_path(source: Path, *, best: bool) -> Path:
+    if best and not source.is_dir():
+        raise ConfigError(f"--best needs a run folder, and {source} is not one.")
+    if seeds := seed_folders(source):
+        raise ConfigError(f"{source} holds several runs. Name one, such as {seeds[0]}.")
+    return source / (BEST if best else POLICY) if source.is_dir() else source
 
 
 def find_policy(
     source: Path, env: str | None, config: Path | None, assignments: Sequence[str], *, best: bool
 ) -> tuple[Policy, EnvConfig]:
     """A policy and the env to run it on. Modules are imported only if a config file names them."""
-    if best and not source.is_dir():
-        raise ConfigError(f"--best needs a run folder, and {source} is not one.")
-    path = source / (BEST if best else POLICY) if source.is_dir() else source
+    path = policy_path(source, best=best)
     file, given = PolicyFile(path), list(read_layers(config, assignments))
     require_env_only(given, besides=MODULE_ROLES)
     trained_on = {"env": file.origin.get("env")}

@@ -1,16 +1,18 @@
 """The commands and their options."""
 
+import contextlib
 import gc
 import logging
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import canter
-from canter.errors import CanterError, DivergedError, EnvError
+from canter.errors import CanterError, DivergedError, EnvError, ExportError
 
 app = typer.Typer(
     help="Fast reinforcement learning on ordinary Gymnasium environments.",
@@ -26,6 +28,13 @@ Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="One setting, as in gamma=0.9 or env.frame_stack=4."),
 ]
+Source = Annotated[Path, Argument(metavar="DIR|POLICY", help="A run folder or a policy file.")]
+Env = Annotated[
+    str | None, Option("--env", metavar="ENV", help="In place of the env it was trained on.")
+]
+Best = Annotated[bool, Option("--best", help="Use the run's best policy, not its last.")]
+Sample = Annotated[bool, Option("--sample", help="Sample actions, as in training.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -55,29 +64,49 @@ def train(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run folder, in place of runs/ALGO/ENV_N.")
     ] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="N", help="Train N seeds, from --seed on, and give their mean.")
+    ] = None,
 ) -> None:
     """Train an agent. Settings come from the env's preset, then --config, then --set."""
-    gc.disable()  # Importing JAX makes much that lasts and no garbage. This saves 0.3 s.
-    from canter.cli.train import train
+    with _importing_jax():
+        from canter.cli.train import train
 
+    flags = {"steps": steps, "seed": seed, "n_envs": n_envs, "backend": backend}
+    train(algorithm, env, flags, config, assignments or [], out, seeds)
+
+
+@app.command()
+def resume(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    steps: Annotated[str | None, Option(metavar="N", help="The new total of env steps.")] = None,
+    env: Env = None,
+    assignments: Set = None,
+) -> None:
+    """Go on with a run from its newest checkpoint."""
+    with _importing_jax():
+        from canter.cli.train import resume
+
+    resume(folder, steps, env, assignments or [])
+
+
+@contextlib.contextmanager
+def _importing_jax() -> Iterator[None]:
+    """That makes much that lasts and no garbage. Not collecting it saves 0.3 s."""
+    gc.disable()
+    yield
     gc.freeze()
     gc.enable()
-    flags = {"steps": steps, "seed": seed, "n_envs": n_envs, "backend": backend}
-    train(algorithm, env, flags, config, assignments or [], out)
 
 
 @app.command("eval")
 def evaluate(
-    source: Annotated[Path, Argument(metavar="DIR|POLICY", help="A run folder or a policy file.")],
-    env: Annotated[
-        str | None, Option("--env", metavar="ENV", help="In place of the env it was trained on.")
-    ] = None,
+    source: Source,
+    env: Env = None,
     episodes: Annotated[str, Option(metavar="N", help="Episodes to run.")] = "20",
     seed: Seed = None,
-    best: Annotated[
-        bool, Option("--best", help="Use the run's best policy, not its last.")
-    ] = False,
-    sample: Annotated[bool, Option("--sample", help="Sample actions, as in training.")] = False,
+    best: Best = False,
+    sample: Sample = False,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     config: Config = None,
     assignments: Set = None,
@@ -87,6 +116,69 @@ def evaluate(
 
     policy, env_config = find_policy(source, env, config, assignments or [], best=best)
     evaluate(policy, env_config, episodes, seed, sample=sample, as_json=as_json)
+
+
+@app.command()
+def play(
+    source: Source,
+    video: Annotated[
+        Path | None, Option(metavar="FILE", help="Record to a .gif or .mp4, with no window.")
+    ] = None,
+    env: Env = None,
+    episodes: Annotated[str, Option(metavar="N", help="Episodes to show.")] = "1",
+    max_steps: Annotated[str | None, Option(metavar="N", help="Cut each episode here.")] = None,
+    seed: Seed = None,
+    best: Best = False,
+    sample: Sample = False,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Watch a trained policy."""
+    from canter.cli.evaluate import find_policy
+    from canter.cli.settings import require_new
+    from canter.playing import play
+
+    if video:
+        require_new(video, overwrite=overwrite)
+    policy, described = find_policy(source, env, config, assignments or [], best=best)
+    options: Any = {"episodes": episodes, "seed": seed, "max_steps": max_steps}
+    result = play(policy, described, video=video, deterministic=not sample, **options)
+    print(f"{described.name}: {result}" + f"\nThe recording is in {video}" * bool(video))
+
+
+@app.command()
+def plot(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="Run folders, or folders that hold some.")
+    ],
+    x: Annotated[str, Option("--x", metavar="AXIS", help="steps or time.")] = "steps",
+    y: Annotated[
+        str, Option("--y", metavar="KEY", help="A column of progress.csv, as in eval/mean_reward.")
+    ] = "rollout/ep_rew_mean",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A .png, .svg or .pdf, in place of curves.png.")
+    ] = None,
+    show: Annotated[bool, Option("--show", help="Open a window, and write no file.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw learning curves. Runs that differ only in their seeds make one curve with a band."""
+    from canter.cli.plot import plot
+
+    plot(folders, x, y, out, show=show, overwrite=overwrite)
+
+
+@app.command()
+def export(
+    source: Source,
+    file: Annotated[Path, Argument(metavar="FILE.onnx", help="The model to write.")],
+    best: Best = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a policy as an ONNX model, and check it against ONNX Runtime."""
+    from canter.cli.export import export
+
+    export(source, file, best=best, overwrite=overwrite)
 
 
 @app.command()
@@ -103,7 +195,7 @@ def check(
 
 
 def main() -> None:
-    """Exits with 2 for bad input, 1 for a failure while running, and 130 after Ctrl-C."""
+    """Exits with 2 for bad input, 1 for a failure while running, and 130 or 143 on a signal."""
     sys.path.append(str(Path.cwd()))  # For `my_module:MyEnv`. Last, so that it shadows nothing.
     handler = logging.StreamHandler(_CurrentStderr())
     logging.getLogger("canter").addHandler(handler)
@@ -112,7 +204,7 @@ def main() -> None:
         sys.exit(app(prog_name="canter", standalone_mode=False))
     except (CanterError, OSError, MemoryError) as error:
         print(f"error: {str(error) or 'out of memory.'}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, EnvError | DivergedError) else 2)
+        sys.exit(1 if isinstance(error, EnvError | DivergedError | ExportError) else 2)
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
     except typer.TyperException as error:

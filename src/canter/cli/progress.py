@@ -3,24 +3,25 @@
 import contextlib
 import datetime
 import sys
+import time
 from collections.abc import Callable, Iterator
 
-from canter.training.loop import Report, crossed
+from canter.training.reports import Report, crossed
 
 _LINE_SECONDS = 30.0
 
 
 @contextlib.contextmanager
-def show_progress(total: int) -> Iterator[Callable[[Report], None]]:
+def show_progress(steps: int, total: int) -> Iterator[Callable[[Report], None]]:
     status = _Status()
     if not sys.stdout.isatty():
-        yield _Lines(status, total)
+        yield _Lines(status, steps, total)
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
     text = TextColumn("{task.description}", markup=False)
     with Progress(BarColumn(None), TaskProgressColumn(), text, refresh_per_second=5) as bar:
-        task = bar.add_task("compiling", total=total)
+        task = bar.add_task("compiling", completed=steps, total=total)
 
         def show(report: Report) -> None:
             description = status.describe(report)
@@ -61,14 +62,14 @@ class _Status:
 class _Lines:
     """One line for each tenth of the run and each evaluation, and at least two a minute."""
 
-    def __init__(self, status: _Status, total: int) -> None:
+    def __init__(self, status: _Status, steps: int, total: int) -> None:
         self._status, self._frequency = status, max(1, total // 10)
-        self._steps, self._seconds = 0, 0.0
+        self._steps, self._shown_at = steps, time.monotonic()
 
     def __call__(self, report: Report) -> None:
         description = self._status.describe(report)
         due = report.evaluation or crossed(self._steps, report.steps, self._frequency)
-        if due or report.seconds - self._seconds > _LINE_SECONDS:
-            self._steps, self._seconds = report.steps, report.seconds
+        if due or time.monotonic() - self._shown_at > _LINE_SECONDS:
+            self._steps, self._shown_at = report.steps, time.monotonic()
             total = f"{report.target:,}"
             print(f"{report.steps:{len(total)},}/{total} steps  {description}", flush=True)

@@ -1,16 +1,16 @@
 """Settings from a config file and from `--set`."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from canter.envs.config import EnvConfig, merged
 from canter.errors import ConfigError
 from canter.files import parse_yaml
-from canter.importing import module_of
-from canter.networks.network import ENCODERS, MODULE_ROLES
 from canter.runs import read_config
+
+if TYPE_CHECKING:
+    from canter.algorithms.interface import Algorithm
 
 Layer = tuple[str, dict[str, Any]]
 """Where some settings came from, and the settings."""
@@ -32,14 +32,14 @@ def read_layers(config: Path | None, assignments: Sequence[str]) -> Iterator[Lay
         yield "--set", assigned
 
 
-def env_config(layers: Sequence[Layer], env: str | None) -> EnvConfig:
-    """The layers' `env` sections, one over the other. `env` replaces the id that they name."""
+def env_config(layers: Sequence[Layer], env: str | None, key: str = "env") -> EnvConfig:
+    """The layers' sections under `key`, one over the other. `env` replaces their id."""
     sections: dict[str, Any] = {}
     for source, settings in layers:
-        section = settings.get("env") or {}
+        section = settings.get(key) or {}
         section = {"id": section} if isinstance(section, str) else section
         if not isinstance(section, Mapping):
-            raise ConfigError(f"{source}: env cannot be {section!r}. Expected an id or settings.")
+            raise ConfigError(f"{source}: {key} cannot be {section!r}. Expected an id or settings.")
         sections = merged(sections, section) | ({} if env is None else {"id": env})
         try:
             config = EnvConfig.from_dict(sections)
@@ -56,15 +56,31 @@ def require_env_only(layers: Sequence[Layer], *, besides: Sequence[str] = ()) ->
                 raise ConfigError(f"--set {name}: only env settings apply here, as in env.{name}.")
 
 
-def announce_imports(config: EnvConfig) -> None:
-    if config.modules:
-        print(f"Importing {', '.join(config.modules)} for the env.", file=sys.stderr)
+def eval_env_config(layers: Sequence[Layer]) -> EnvConfig | None:
+    naming = [layer for layer in layers if layer[1].get("eval_env")]
+    return env_config(naming, None, "eval_env") if naming else None
 
 
-def network_modules(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The user's own encoder or network, where the settings name one. It says what they import."""
-    given = {role: settings.get(role) for role in MODULE_ROLES}
-    named = {role: x for role, x in given.items() if isinstance(x, str) and x not in ENCODERS}
-    for role, name in named.items():
-        print(f"Importing {module_of(name)} for the {role}.", file=sys.stderr)
-    return named
+def combine(algorithm: "type[Algorithm]", layers: Sequence[Layer]) -> dict[str, Any]:
+    """All but the envs, one layer over the other. Each is checked, so errors name their source."""
+    from canter.training.plan import split_settings
+
+    settings: dict[str, Any] = {}
+    for source, layer in layers:
+        named = layer.get("algorithm", algorithm.name())
+        if str(named).lower() != algorithm.name():
+            raise ConfigError(f"{source} holds settings for {named}, not for {algorithm.name()}.")
+        own = {k: v for k, v in layer.items() if k not in ("algorithm", "env", "eval_env")}
+        settings = merged(settings, own)
+        try:
+            split_settings(algorithm, settings)
+        except ConfigError as error:
+            raise ConfigError(f"{source}: {error}") from None
+    return settings
+
+
+def require_new(path: Path, *, overwrite: bool) -> None:
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise ConfigError(
+            f"{path} exists. Name a new file{', or pass --overwrite' * path.is_file()}."
+        )

@@ -114,6 +114,15 @@ class AtariFrames(Wrapper):
             np.maximum(screen, before, out=screen)
         return self._push(screen), reward, over, False, {"lives": ale.lives()}
 
+    def get_checkpoint(self) -> np.ndarray:
+        """The emulator has generators of its own, such as for sticky actions."""
+        return np.frombuffer(self._ale.cloneState(include_rng=True).serialize(), np.uint8)
+
+    def set_checkpoint(self, state: np.ndarray) -> None:
+        from ale_py import ALEState
+
+        self._ale.restoreState(ALEState(state.tobytes()))
+
     def _push(self, screen: np.ndarray) -> np.ndarray:
         """Shrink the screen by area, as two small matrix products, and put it on a new stack."""
         planes = (screen if screen.ndim == 2 else screen.transpose(2, 0, 1)).astype(np.float32, "C")

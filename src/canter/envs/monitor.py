@@ -31,27 +31,36 @@ def success_rate(episodes: Iterable[Episode]) -> float | None:
 
 
 class Monitor:
-    """Writes episodes to the first free `<n>.monitor.csv`, so no two monitors share a file."""
+    """Writes episodes to the first free `<n>.monitor.csv`, so no two monitors share a file.
 
-    def __init__(self, folder: Path, env_name: str, keys: Sequence[str]) -> None:
+    With `append`, it goes on with the first, in a folder that is its own.
+    """
+
+    def __init__(
+        self, folder: Path, env_name: str, keys: Sequence[str], *, append: bool = False
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for number in itertools.count():
             try:
                 path = folder / f"{number}.monitor.csv"
-                self._file = path.open("x", newline="", encoding="utf-8")
+                self._file = path.open("a" if append else "x", newline="", encoding="utf-8")
                 break
             except FileExistsError:
                 continue
         self._start, self._keys = time.time(), keys
-        self._file.write(f"#{json.dumps({'t_start': self._start, 'env_id': env_name})}\n")
         self._csv = csv.writer(self._file)
-        self._csv.writerow(["r", "l", "t", *map(_cell, keys)])
+        if self._file.tell():
+            with path.open("rb") as file:
+                self._start = json.loads(file.readline()[1:])["t_start"]
+            return
+        self._file.write(f"#{json.dumps({'t_start': self._start, 'env_id': env_name})}\n")
+        self._csv.writerow(["r", "l", "t", *map(as_cell, keys)])
         self._file.flush()
 
     def record(self, episodes: Iterable[Episode]) -> None:
         elapsed = round(time.time() - self._start, 6)
         for _, score, length, info in episodes:
-            extra = [_cell(info.get(key)) for key in self._keys]
+            extra = [as_cell(info.get(key)) for key in self._keys]
             self._csv.writerow([round(score, 6), length, elapsed, *extra])
         self._file.flush()
 
@@ -59,7 +68,7 @@ class Monitor:
         self._file.close()
 
 
-def _cell(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     """A missing value stays empty, and text that a spreadsheet would run as a formula is quoted."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

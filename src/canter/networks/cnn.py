@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from canter.arrays import Array
-from canter.networks.convolution import Convolution, by_products, by_xla
+from canter.arrays import Array, is_jax
+from canter.networks.convolution import Convolution, by_export, by_products, by_xla
 from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
 from canter.networks.mlp import ACTIVATIONS
 from canter.networks.weights import Shapes, Weights
@@ -85,6 +85,8 @@ class CNN:
         images = images.reshape(len(images), *self.image)
         if isinstance(images, np.ndarray):
             x = self._convolve(by_products, layers, images)
+        elif not is_jax(images):
+            x = self._convolve(by_export, layers, images)
         else:
             from jax import lax
 
@@ -95,7 +97,7 @@ class CNN:
     def _convolve(self, method: Callable[..., Array], layers: Any, x: Array) -> Array:
         for (kernel, bias), convolution in zip(layers, self.convolutions, strict=True):
             x = method(x, kernel, convolution) + bias
-            if not isinstance(x, np.ndarray):
+            if is_jax(x):
                 from jax.ad_checkpoint import checkpoint_name
 
                 x = checkpoint_name(x, "convolved")

@@ -25,9 +25,16 @@ def by_xla(x: Array, kernel: Array, layer: Convolution) -> Array:
     """For accelerators. Inside a loop on a CPU, its gradient is ten times slower than need be."""
     from jax import lax
 
-    x = x.transpose(0, 2, 3, 1, 4).reshape(len(x), *x.shape[2:4], -1).astype(np.float32)
-    axes = "NHWC", "HWIO", "NHWC"
+    x, axes = _channels_last(x), ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, kernel, [layer.stride] * 2, "VALID", dimension_numbers=axes)
+
+
+def by_export(x: Array, kernel: Array, layer: Convolution) -> Array:
+    return _channels_last(x).convolve(kernel, layer.stride)
+
+
+def _channels_last(x: Array) -> Array:
+    return x.transpose(0, 2, 3, 1, 4).reshape(len(x), *x.shape[2:4], -1).astype(np.float32)
 
 
 def by_products(x: Array, kernel: Array, layer: Convolution) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from canter.arrays import Array, clip
+from canter.arrays import Array, clip, is_jax
 from canter.networks.actors import Actor
 from canter.networks.noise import Noise
 from canter.networks.weights import Shapes, Weights
@@ -226,7 +226,7 @@ def _log_softmax(logits: Array) -> Array:
 
 
 def _without_gradient(array: Array) -> Array:
-    if isinstance(array, np.ndarray):
+    if not is_jax(array):
         return array
     from jax.lax import stop_gradient
 

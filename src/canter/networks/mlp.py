@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from canter.arrays import Array
+from canter.arrays import Array, is_jax
 from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
 from canter.networks.weights import Shapes, Weights
 
@@ -16,7 +16,7 @@ Activation: TypeAlias = Literal["tanh", "relu", "leaky_relu", "elu", "silu"]
 
 ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "tanh": lambda xp, x: xp.tanh(x),
-    "relu": lambda xp, x: xp.maximum(x, 0) if xp is np else xp.where(x > 0, x, 0),
+    "relu": lambda xp, x: xp.where(x > 0, x, 0) if xp is not np and is_jax(x) else xp.maximum(x, 0),
     "leaky_relu": lambda xp, x: xp.where(x > 0, x, 0.01 * x),
     "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
     "silu": lambda xp, x: 0.5 * x * (1 + xp.tanh(0.5 * x)),

@@ -2,45 +2,36 @@
 
 import contextlib
 import dataclasses
-import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
+from canter import runs
 from canter.algorithms.interface import Algorithm
-from canter.algorithms.off_policy import OffPolicy
-from canter.compiled.classic_control import twin_of
-from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig, without_text
-from canter.envs.goals import Goals
-from canter.envs.vector.interface import Envs
-from canter.envs.vector.make import open_envs, release
-from canter.errors import ConfigError
-from canter.evaluation import Evaluation, run_policy
+from canter.errors import CheckpointError, ConfigError
+from canter.evaluation import Evaluation
 from canter.networks.weights import unpack
 from canter.policy import Policy, as_batch, as_inputs
-from canter.replay.buffer import size_in_bytes
-from canter.runs import require_unused
-from canter.seeds import global_generators_preserved
 from canter.settings import Natural, checked
-from canter.training import learner
-from canter.training.collector import Collector
-from canter.training.compiled import CompiledCollector
-from canter.training.host import HostCollector
-from canter.training.loop import Loop, Report, crossed
-from canter.training.plan import make_plan, uses_hindsight
+from canter.training import learner, saved_run
+from canter.training.assembly import open_collector
+from canter.training.callbacks import Callbacks, Group
+from canter.training.checkpoint_file import CheckpointFile
+from canter.training.checkpoints import Checkpoints
+from canter.training.evaluator import Evaluator, History, wanted_from_the_start
+from canter.training.loop import Loop
+from canter.training.plan import Plan, make_plan
+from canter.training.recorders import LogInfos
+from canter.training.reports import Report, crossed
 from canter.training.run_folder import RunFolder
-from canter.training.runtime import find_device, has_room, prepare_jax
-from canter.training.staged import Staged
+from canter.training.runtime import prepare_jax
+from canter.training.signals import signals_deferred
 
-_log = logging.getLogger("canter")
-_MIN_DEFAULT_EVAL_FREQ = 10_000
-
-Callback = Callable[[Report], bool | None]
+_IN_PLACE: Any = object()
 
 
 class Agent:
@@ -73,85 +64,93 @@ class Agent:
         eval_env: Any = None,
         **settings: Any,
     ) -> None:
-        self.run_dir = None if run_dir is None else Path(run_dir)
-        if self.run_dir:
-            require_unused(self.run_dir)
+        folder = None if run_dir is None else Path(run_dir)
+        if folder:
+            runs.require_unused(folder)
         optional = {"n_envs": n_envs, "seed": seed, "normalize": normalize}
         settings |= {name: value for name, value in optional.items() if value is not None}
         settings |= {"backend": backend, "device": device}
         prepare_jax()
-        self._plan = make_plan(algorithm, env, settings)
-        self.algorithm, self.preset = self._plan.algorithm, self._plan.preset
-        self.n_envs, self.seed = self._plan.run.n_envs, self._plan.run.seed or 0
-        self._requested = 0
-        self._closed = False
         with contextlib.ExitStack() as resources:
-            self._loop = Loop(self._open_collector(resources))
-            self._eval_envs = self._open_eval_envs(eval_env, resources)
-            self._folder = RunFolder(self.run_dir, self._plan) if self.run_dir else None
-            if self._folder:
-                resources.callback(self._folder.close)
+            plan = make_plan(algorithm, env, settings, eval_env)
+            self._open(plan, resources, has_folder=folder is not None)
+            self._keep_in(folder)
             self._resources = resources.pop_all()
 
-    def _open_collector(self, resources: contextlib.ExitStack) -> Collector:
-        plan, run = self._plan, self._plan.run
-        device = find_device(run.device, compiled=plan.compiled is not None)
-        rewards = run.normalize.rewards
-        state = learner.start(plan.task, plan.algorithm, self.seed, normalize_rewards=rewards)
-        replay = state.learned.stored if isinstance(plan.algorithm, OffPolicy) else None
-        roomy = has_room(device, size_in_bytes(replay))
-        if plan.compiled:
-            if not roomy:
-                _log.warning("Training on the CPU, since replay would not fit on the %s.", device)
-                device = find_device("cpu", compiled=True)
-            self.backend = "compiled"
-            self._plan = dataclasses.replace(plan, run=dataclasses.replace(run, backend="compiled"))
-            if run.backend == "auto" and twin_of(plan.env.name):
-                _log.warning(
-                    "Training on canter's compiled copy of %s; evaluations use Gymnasium's. "
-                    "Set the backend to 'serial' to train on that too.",
-                    plan.env.name,
-                )
-            return CompiledCollector(
-                plan.task, plan.algorithm, state, device, plan.compiled, self.seed
-            )
-        goals = resources.enter_context(Goals(plan.env)) if uses_hindsight(plan.algorithm) else None
-        staged = Staged(plan.algorithm, goals) if goals or not roomy else None
-        envs = open_envs(Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps)
-        resources.callback(release, envs, plan.env)
-        self.backend = envs.backend
-        return HostCollector(plan.task, plan.algorithm, state, device, envs, self.seed, staged)
+    @classmethod
+    def resume(
+        cls,
+        folder: str | os.PathLike[str],
+        env: Any = None,
+        *,
+        eval_env: Any = None,
+        run_dir: str | os.PathLike[str] | None = _IN_PLACE,
+        **settings: Any,
+    ) -> Self:
+        """The run in `folder`, as it was at its newest checkpoint.
 
-    def _open_eval_envs(self, eval_env: Any, resources: contextlib.ExitStack) -> Envs | None:
-        run = self._plan.run
-        if run.eval_freq == 0 or not (self.run_dir or run.eval_freq or eval_env is not None):
-            return None
-        config = self._plan.env if eval_env is None else EnvConfig.of(eval_env)
-        if config.is_instance and config.id.unwrapped is getattr(
-            self._plan.env.id, "unwrapped", None
-        ):
-            advice = "evaluation needs an env of its own: pass eval_env, or a factory as the env"
-            if run.eval_freq or eval_env is not None:
-                raise ConfigError(f"{advice}.")
-            _log.warning("This run has no evaluations and no best policy, since %s.", advice)
-            return None
-        recipe = Recipe(config, evaluation=True)
-        with global_generators_preserved():
-            if config.is_instance:
-                count = config.id.num_envs if isinstance(config.id, VectorEnv) else 1
-                envs = open_envs(recipe, count)
-            else:
-                count = run.eval_episodes if self._plan.compiled else self.n_envs
-                count = min(run.eval_episodes, count, 32)
-                envs = open_envs(recipe, count, run.placement, episodes=10 * run.eval_episodes)
-        resources.callback(release, envs, config)
-        self.policy.check_fits(envs.observation_layout, envs.action_layout, config.name)
-        return envs
+        Args:
+            folder: A run folder, or one that `save` wrote.
+            env: In place of the saved env. It is needed if that was a Python object.
+            eval_env: Likewise.
+            run_dir: A new folder to go on in, or None to write nothing. By default `folder`.
+            **settings: Changes, such as `steps` for a new total, or your own `encoder`.
+        """
+        source, agent = Path(folder), cls.__new__(cls)
+        saved_run.require_run(source)
+        target = source if run_dir is _IN_PLACE else None if run_dir is None else Path(run_dir)
+        prepare_jax()
+        with contextlib.ExitStack() as resources:
+            own = None
+            if target and target.resolve() == source.resolve():
+                own = resources.enter_context(contextlib.closing(RunFolder(target, new=False)))
+            elif target:
+                runs.require_unused(target)
+            checkpoint = saved_run.newest_checkpoint(source)
+            plan = saved_run.saved_plan(source, env, eval_env, settings)
+            if checkpoint:
+                saved_run.require_same_facts(checkpoint, plan)
+            agent._open(plan, resources, has_folder=target is not None)
+            if checkpoint:
+                agent._restore(checkpoint, own)
+            agent._keep_in(target, own)
+            agent._resources = resources.pop_all()
+        return agent
+
+    def _open(self, plan: Plan, resources: contextlib.ExitStack, *, has_folder: bool) -> None:
+        self._plan, self._resources = plan, resources
+        self.algorithm, self.preset = plan.algorithm, plan.preset
+        self.n_envs, self.seed = plan.run.n_envs, plan.run.seed or 0
+        self._loop = Loop(open_collector(plan, resources))
+        self.backend = self._loop.collector.backend
+        if plan.compiled:
+            self._plan = plan.with_settings(backend="compiled")
+        self._requested = 0
+        self._closed = self._learning = False
+        self._history, self._infos = History(), LogInfos(plan.run.log_infos)
+        self._evaluate: Callable[[Policy], Evaluation] | None = None
+        if wanted_from_the_start(plan, has_folder=has_folder):
+            self._evaluate = self.evaluator()
+        self._copies: dict[Path, Path] = {}
+        """The checkpoint that `save` last wrote in each folder."""
+
+    def _keep_in(self, path: Path | None, folder: RunFolder | None = None) -> None:
+        if path and not folder:
+            folder = self._resources.enter_context(contextlib.closing(RunFolder(path, new=True)))
+            folder.write_config(self._plan)
+        self.run_dir, self._folder = path, folder
+        frequency = self._plan.run.checkpoint_freq if folder else 0
+        self._checkpoints = Checkpoints(self._save_in_place, frequency)
 
     @property
     def steps(self) -> int:
         """Env steps taken so far, over all envs."""
         return self._loop.collector.steps
+
+    @property
+    def learned_steps(self) -> int:
+        """Those of whole cycles. It is less than `steps` only after a stop within a rollout."""
+        return self._loop.collector.learned_steps
 
     @property
     def planned_steps(self) -> int | None:
@@ -183,44 +182,30 @@ class Agent:
         values = learner.value(collector.task, collector.traced_algorithm, collector.state, leaves)
         return float(np.asarray(values)[0]) if single else np.array(values)
 
-    def learn(
-        self, steps: int | None = None, callbacks: Callback | Iterable[Callback] = ()
-    ) -> Self:
+    def learn(self, steps: int | None = None, callbacks: Callbacks = ()) -> Self:
         """Train for `steps` more env steps, or to the planned length.
 
         Steps are taken in whole cycles of `n_envs` times `n_steps` or `train_freq`. What one call
         takes beyond its share counts toward the next, so ten calls of 100 equal one of 1,000.
-        Each callback is called with each `Report`, and stops the training by returning False.
+        A callback is a `Callback` or a function of a `Report`, and stops by returning False.
         """
-        if self._closed:
-            raise ConfigError("this agent is closed. Its policy and values can still be read.")
-        callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+        self._require_open()
+        if self._learning:
+            raise ConfigError("learn cannot be called from one of its own callbacks.")
+        group = Group(self._infos if self._plan.run.log_infos else None, callbacks)
+        if group.needs_evaluation and not self._evaluate:
+            if self._plan.run.eval_freq == 0:
+                raise ConfigError("these callbacks need evaluations, but eval_freq is 0.")
+            self._evaluate = self.evaluator()
+        collector, completed = self._loop.collector, False
+        collector.interrupted, group.agent = False, self
         self._extend(steps)
-        run, before = self._plan.run, self.steps
-        horizon = run.steps or 1
-        log_freq = run.log_freq or max(1, horizon // 100)
-        eval_freq = run.eval_freq or max(horizon // 10, _MIN_DEFAULT_EVAL_FREQ)
-        frequencies = [log_freq, eval_freq if self._eval_envs else 0]
-        reports = self._loop.reports(self._requested, horizon, frequencies)
-        try:
-            with contextlib.closing(reports):
-                for report in reports:
-                    if self._eval_envs and (
-                        report.last or crossed(before, report.steps, eval_freq)
-                    ):
-                        report = dataclasses.replace(
-                            report, evaluation=self._evaluate(self._eval_envs)
-                        )
-                    before = report.steps
-                    if self._folder:
-                        self._folder.record(report, log_freq)
-                    answers = [callback(report) for callback in callbacks]
-                    if any(answer is not None and not answer for answer in answers):
-                        break
-        finally:
-            self._requested = min(self._requested, self.steps)
-            if self._folder and self.steps and self._loop.healthy:
-                self._folder.save_policy(self.policy)
+        with signals_deferred(collector.interrupt), contextlib.ExitStack() as ending:
+            ending.callback(lambda: self._end(completed=completed))
+            self._begin()
+            group.on_start()
+            ending.callback(group.on_end)
+            completed = self._train(group) and not collector.interrupted
         return self
 
     def _extend(self, steps: int | None) -> None:
@@ -228,30 +213,134 @@ class Agent:
         run = self._plan.run
         if steps is not None:
             self._requested += checked("steps", steps, Natural)
-        elif run.steps is None or run.steps <= self._requested:
+        elif run.steps is None or run.steps <= min(self._requested, self.learned_steps):
             reason = "these settings have no length" if run.steps is None else "the run is complete"
             raise ConfigError(f"{reason}, so learn needs a number of steps.")
         else:
             self._requested = run.steps
         if self._requested > (run.steps or 0):
-            run = dataclasses.replace(run, steps=self._requested)
-            self._plan = dataclasses.replace(self._plan, run=run)
-            if self._folder:
-                self._folder.write_config(self._plan)
+            self._plan = self._plan.with_settings(steps=self._requested)
 
-    def _evaluate(self, envs: Envs) -> Evaluation:
-        """On the same episodes each time, so that scores can be compared."""
-        policy = self.policy
-        with global_generators_preserved():
-            result = run_policy(envs, policy, self._plan.run.eval_episodes, self.seed)
+    def _begin(self) -> None:
+        self._learning = True
         if self._folder:
-            self._folder.save_evaluated(policy, self.steps, result)
-        return result
+            self._folder.begin(self._plan, self._history, self.learned_steps)
+            if self._checkpoints.frequency != 0 and not runs.checkpoints(self._folder.path):
+                self._checkpoints.write()
+
+    def _train(self, group: Group) -> bool:
+        """Whether nothing asked to stop."""
+        run, before = self._plan.run, self.learned_steps
+        frequencies = [run.steps_between_rows, self._checkpoints.frequency or 0, *group.frequencies]
+        frequencies += [run.steps_between_evaluations] * bool(self._evaluate)
+        on_step = group.on_step if group.watches_steps else None
+        reports = self._loop.reports(self._requested, run.steps or 1, frequencies, on_step)
+        with contextlib.closing(reports):
+            for report in reports:
+                try:
+                    report = self._with_evaluation(report, before)
+                    go_on = group.on_report(report)
+                finally:
+                    if self._folder:
+                        self._folder.record(report, self.learned_steps, run.steps_between_rows)
+                if not go_on or (self.run_dir and runs.asked_to_stop(self.run_dir)):
+                    return False
+                if not report.last:
+                    self._checkpoints.after_report(before, before := self.learned_steps)
+        return True
+
+    def _with_evaluation(self, report: Report, before: int) -> Report:
+        frequency, result = self._plan.run.steps_between_evaluations, None
+        due = crossed(before, self.learned_steps, frequency)
+        if self._evaluate and (due or self.learned_steps >= report.target):
+            result = self._evaluate(policy := self.policy)
+            self._history.add(report.steps, result)
+            if self._folder:
+                self._folder.save_evaluated(policy, result.mean, self._history)
+        since_best = self._history.since_best
+        return dataclasses.replace(report, evaluation=result, evaluations_since_best=since_best)
+
+    def _end(self, *, completed: bool) -> None:
+        self._requested, self._learning = min(self._requested, self.steps), False
+        if self._folder and self.steps and self._loop.healthy:
+            self._folder.save_policy(self.policy)
+            self._checkpoints.after_learning(completed=completed)
+
+    def evaluator(self, env: Any = None, episodes: int | None = None) -> Evaluator:
+        """A function that scores a policy as the run's evaluations do, until the agent closes."""
+        plan = self._plan
+        config = plan.eval_env or plan.env if env is None else EnvConfig.of(env)
+        evaluator = Evaluator(plan, config, episodes or plan.run.eval_episodes, self.policy)
+        self._resources.callback(evaluator.close)
+        return evaluator
+
+    def log(self, key: str, values: Any, *, at_once: bool = False) -> None:
+        """Add a number, or several, to the logs. A row holds the mean since the row before.
+
+        With `at_once`, the current report gets a row whether or not one is due.
+        """
+        numbers = np.asarray(values)
+        if not isinstance(key, str) or key.startswith("time/") or numbers.dtype.kind not in "biuf":
+            raise ConfigError(
+                f"log takes a key outside 'time/' and numbers, not {key!r} and {values!r}."
+            )
+        if self._folder and numbers.size:
+            self._folder.note(key, float(numbers.sum(dtype=float)), numbers.size, at_once=at_once)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write all that `resume` needs, to a new folder or one that this agent wrote last."""
+        self._require_open()
+        if not self._loop.settled:
+            raise CheckpointError("training was cut off within a cycle, so it cannot be saved.")
+        if not (self._loop.healthy and self._loop.collector.is_finite()):
+            raise self._loop.collector.diverged()
+        path = Path(folder).resolve()
+        if self.run_dir and path == self.run_dir.resolve():
+            (self._checkpoints.request if self._learning else self._checkpoints.write)()
+            return
+        ours = path in self._copies and runs.checkpoints(path)[-1:] == [self._copies[path]]
+        with contextlib.closing(RunFolder(Path(folder), new=not ours)) as copy:
+            if ours and runs.read_progress(path):
+                raise runs.in_use(path)
+            self._copies[path] = self._save_in(copy).resolve()
+            copy.save_policy(self.policy)
+
+    def _save_in_place(self) -> None:
+        """A state that is not whole and finite never replaces a good checkpoint."""
+        if self._folder and self._loop.settled and self._loop.collector.is_finite():
+            self._save_in(self._folder)
+
+    def _save_in(self, folder: RunFolder) -> Path:
+        collector = self._loop.collector
+        notes = {
+            "facts": saved_run.fixed_facts(self._plan),
+            "requested": min(self._requested, self.steps),
+            "collector": collector.notes(),
+            "loop": self._loop.notes(),
+            "evaluations": self._history.arrays(),
+        }
+        folder.write_config(self._plan)
+        keep = self._plan.run.keep_checkpoints
+        return folder.save_checkpoint(self.learned_steps, collector.arrays(), notes, keep)
+
+    def _restore(self, checkpoint: CheckpointFile, folder: RunFolder | None) -> None:
+        collector, notes = self._loop.collector, checkpoint.notes
+        collector.restore(checkpoint.fill(collector.arrays()), notes["collector"])
+        self._loop.restore(notes["loop"])
+        self._requested = min(notes["requested"], self.steps)
+        self._history = History(notes["evaluations"])
+        if folder:
+            folder.restore(notes)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ConfigError("this agent is closed. Its policy and values can still be read.")
 
     def close(self) -> None:
         """Close the envs and the files."""
         self._closed = True
-        self._resources.close()
+        with self._resources:
+            self._checkpoints.catch_up()
 
     def __enter__(self) -> Self:
         return self

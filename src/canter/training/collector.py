@@ -1,16 +1,28 @@
 """What the loop needs of a collector: run cycles of collecting and learning."""
 
 import abc
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
 
 from canter.algorithms.interface import Algorithm, Task
+from canter.arrays import Leaves
 from canter.envs.monitor import Episode
+from canter.envs.vector.interface import Step
 from canter.errors import DivergedError
-from canter.training.learner import RunState, summarize
+from canter.spaces import Layout
+from canter.training.learner import Names, RunState, Summary, summarize
+from canter.training.reports import StepReport
 from canter.training.runtime import put
 
 
 class Collector(abc.ABC):
+    backend: str
+    outlives_its_envs: ClassVar[bool]
+    """Whether the state is still worth saving after an env has failed."""
+
     def __init__(self, task: Task, algorithm: Algorithm, state: RunState, device: Any) -> None:
         self.task, self.algorithm, self.device = task, algorithm, device
         self.actor = algorithm.actor(task)
@@ -21,15 +33,47 @@ class Collector(abc.ABC):
         self.state: RunState = self.put(state)
         self.traced_algorithm: Algorithm = self.put(algorithm)
         self.interrupted = False
-        """Set from a signal handler, to make `run` return at the next point that is safe."""
+        self.watch: Callable[[StepReport], None] | None = None
+        """Is shown every step."""
+
+    def interrupt(self) -> None:
+        """Make `run` return at the next point that is safe. A signal handler may call this."""
+        self.interrupted = True
+
+    @property
+    def learned_steps(self) -> int:
+        return self.cycles * self.steps_per_cycle
 
     @property
     def steps(self) -> int:
-        return self.cycles * self.steps_per_cycle
+        return self.learned_steps + self.progress * self.task.n_envs
+
+    @property
+    @abc.abstractmethod
+    def progress(self) -> int:
+        """The steps that each env has taken in the cycle under way."""
 
     @abc.abstractmethod
     def run(self, cycles: int, horizon: int) -> list[Episode]:
         """Run up to `cycles` cycles. How a run is cut into calls does not change its result."""
+
+    def arrays(self) -> dict[str, Any]:
+        """The part of a checkpoint that lives on devices, and always has the same shapes."""
+        return {"run": self.state}
+
+    def notes(self) -> dict[str, Any]:
+        """The rest of it."""
+        vector, names = self.summary
+        return {"cycles": self.cycles, "summary": np.asarray(vector), "metrics": list(names)}
+
+    def restore(self, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
+        self.state, self.cycles = arrays["run"], notes["cycles"]
+        self.summary = Summary(notes["summary"], Names(notes["metrics"]))
+
+    def is_finite(self) -> bool:
+        """Whether all that is learned is, and not only the policy."""
+        learned = self.algorithm.networks(self.state.learned), self.state.normalizer
+        return all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(learned))
 
     def put(self, tree: Any) -> Any:
         return put(tree, self.device)
@@ -39,3 +83,26 @@ class Collector(abc.ABC):
             f"training diverged by step {self.steps:,}: the network's numbers are no longer "
             "finite. Lower learning_rate, or set normalize if observations or rewards are large."
         )
+
+    def _show(self, observation: Leaves, action: Leaves, step: Step, infos: dict[str, Any]) -> None:
+        assert self.watch
+        task = self.task
+        self.watch(
+            StepReport(
+                self.steps,
+                _as_given(task.observations, observation),
+                _as_given(task.actions, action),
+                np.array(step.reward, float),
+                _as_given(task.observations, step.successor),
+                step.terminated.copy(),
+                step.truncated.copy(),
+                step.episodes,
+                np.ones(task.n_envs, bool) if step.valid is None else step.valid.copy(),
+                infos,
+            )
+        )
+
+
+def _as_given(layout: Layout, leaves: Leaves) -> Any:
+    """A copy in the form of the space, without any action mask."""
+    return layout.join(list(map(np.array, leaves, layout.dtypes)))

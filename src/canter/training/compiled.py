@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.interface import Algorithm, Carry, Moment, Task
-from canter.arrays import Array, Leaves, PerEnv, PerStep, Scalar
+from canter.arrays import Array, Leaves, PerEnv, PerStep, Scalar, all_finite
 from canter.compiled.protocol import CompiledEnv, as_key
 from canter.envs.monitor import Episode
+from canter.envs.vector.interface import Step
 from canter.errors import EnvError
 from canter.experience import Rollout
 from canter.seeds import Stream, branch
@@ -37,6 +38,9 @@ class Endings(NamedTuple):
 
 
 class CompiledCollector(Collector):
+    backend = "compiled"
+    outlives_its_envs = False
+
     def __init__(
         self,
         task: Task,
@@ -50,8 +54,18 @@ class CompiledCollector(Collector):
         self._env = env
         key_data = self.put(branch(seed, Stream.TRAINING_ENVS).generate_state(2))
         self._states = _first_states(env, task.n_envs, key_data, algorithm.first_carry(task))
+        self._shown = 0
+
+    @property
+    def progress(self) -> int:
+        return self._shown
 
     def run(self, cycles: int, horizon: int) -> list[Episode]:
+        if self.watch or self._shown:
+            episodes: list[Episode] = []
+            for _ in range(cycles if self.watch else 1):
+                episodes += [] if self.interrupted else self._run_step_by_step(horizon)
+            return episodes
         cycles = min(cycles, _max_cycles(self.task, self.algorithm))
         self.state, self._states, self.summary, endings = _run(
             self._env,
@@ -62,17 +76,57 @@ class CompiledCollector(Collector):
             np.int32(cycles),
             np.float32(horizon),
         )
-        first_step = self.cycles * self.algorithm.rollout_length + 1
-        self.cycles += cycles
         scores, lengths = (np.asarray(x)[:cycles].reshape(-1, self.task.n_envs) for x in endings)
+        self._check(lengths)
+        self.cycles += cycles
+        return _episodes(scores, lengths)
+
+    def _run_step_by_step(self, horizon: int) -> list[Episode]:
+        """A cycle's rollout is made ahead and then shown. After a stop, it is made again."""
+        arguments, span = (self.task, self.traced_algorithm, self.state), np.float32(horizon)
+        states, rollout, endings = _collect_alone(self._env, *arguments, self._states, span)
+        seen, (scores, lengths) = jax.tree.map(np.asarray, (rollout, endings))
+        self._check(lengths)
+        if not all_finite(seen.action):
+            raise self.diverged()
+        episodes: list[Episode] = []
+        for time in range(self._shown, self.algorithm.rollout_length):
+            if self.interrupted:
+                return episodes
+            self._shown, ended = time + 1, _episodes(scores[time, None], lengths[time, None])
+            episodes += ended
+            if self.watch:
+                observation = tuple(leaf[time] for leaf in seen.observation)
+                successor = tuple(leaf[time] for leaf in seen.successor)
+                outcome = seen.reward[time], seen.terminated[time], seen.truncated[time]
+                action = self.actor.decoder(seen.action[time])
+                self._show(observation, action, Step((), successor, *outcome, ended), {})
+        self.state, self.summary = learner.learn_compiled(*arguments, rollout, span)
+        self._states, self._shown, self.cycles = states, 0, self.cycles + 1
+        return episodes
+
+    def _check(self, lengths: np.ndarray) -> None:
         for step, env in np.argwhere(lengths < 0)[:1]:
             raise EnvError(
-                f"env {env} failed at step {first_step + step}: "
-                "the reward or the observation holds NaN or infinity."
+                f"env {env} failed at step {self.cycles * self.algorithm.rollout_length + step + 1}"
+                ": the reward or the observation holds NaN or infinity."
             )
-        ended = np.nonzero(lengths)
-        rows = zip(ended[1].tolist(), scores[ended].tolist(), lengths[ended].tolist(), strict=True)
-        return [Episode(*row, {}) for row in rows]
+
+    def arrays(self) -> dict[str, Any]:
+        return super().arrays() | {"envs": self._states}
+
+    def notes(self) -> dict[str, Any]:
+        return super().notes() | {"shown": self._shown}
+
+    def restore(self, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
+        super().restore(arrays, notes)
+        self._states, self._shown = arrays["envs"], notes["shown"]
+
+
+def _episodes(scores: PerStep, lengths: PerStep) -> list[Episode]:
+    ended = np.nonzero(lengths)
+    rows = zip(ended[1].tolist(), scores[ended].tolist(), lengths[ended].tolist(), strict=True)
+    return [Episode(*row, {}) for row in rows]
 
 
 def _max_cycles(task: Task, algorithm: Algorithm) -> int:
@@ -171,6 +225,9 @@ def _collect(
     length = jnp.where(rollout.terminated | rollout.truncated, endings.length, 0)
     at_fault = _finite(rollout.action) & ~_finite(rollout.reward, *successor)
     return states, rollout, endings._replace(length=jnp.where(at_fault, -1, length))
+
+
+_collect_alone = jax.jit(_collect, static_argnums=(0, 1))
 
 
 def _observe(env: Any, task: Task, states: Any) -> Leaves:

@@ -4,7 +4,6 @@ The writers on PyPI import torch, TensorFlow or cloud clients where they find th
 longer than a short run does. A scalar event is three small protocol-buffer messages.
 """
 
-import os
 import struct
 import time
 from collections.abc import Mapping
@@ -15,9 +14,12 @@ import numpy as np
 
 
 class EventFile:
-    def __init__(self, folder: Path) -> None:
-        self._file = (folder / f"events.out.tfevents.{int(time.time())}.{os.getpid()}").open("xb")
+    def __init__(self, folder: Path, steps: int) -> None:
+        """It starts by telling a TensorBoard that is running to drop what came after `steps`."""
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        self._file = (folder / f"events.out.tfevents.{seconds}.{nanoseconds:09}").open("xb")
         self._record(_message(3, b"brain.Event:2"))
+        self._record(b"\x10" + _varint(steps + 1) + _message(7, b"\x08\x01"))
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
         values = b"".join(

@@ -1,6 +1,9 @@
 """The host collector: Python steps the envs and acts in NumPy, and JAX learns once per cycle."""
 
 import itertools
+import logging
+import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +14,7 @@ import threadpoolctl
 from canter.algorithms.interface import Algorithm, Moment, Task
 from canter.arrays import Array, Leaves, all_finite
 from canter.envs.monitor import Episode
+from canter.envs.origins import Origin
 from canter.envs.vector.interface import Envs, Step
 from canter.envs.vector.masks import MaskedEnvs
 from canter.experience import Rollout
@@ -19,14 +23,16 @@ from canter.networks.weights import unpack
 from canter.seeds import Stream, env_seeds, generator
 from canter.training import learner
 from canter.training.collector import Collector
+from canter.training.journal import Journal
 from canter.training.staged import Staged
 
-_learn = jax.jit(learner.learn, static_argnums=0, donate_argnums=2)
 _NOISE_ROWS, _NOISE_NUMBERS = 4096, 2**20
 """Limits of a block of noise."""
 
 
 class HostCollector(Collector):
+    outlives_its_envs = True
+
     def __init__(
         self,
         task: Task,
@@ -37,12 +43,11 @@ class HostCollector(Collector):
         seed: int,
         staged: Staged | None = None,
     ) -> None:
-        super().__init__(task, algorithm, staged.take_replay(state) if staged else state, device)
+        super().__init__(task, algorithm, staged.start(state) if staged else state, device)
         self._envs = MaskedEnvs(envs, final=self.actor.values_by_mask) if task.masked else envs
-        self.staged = staged
+        self._unmasked, self.backend, self.staged = envs, envs.backend, staged
         self._acting_vector = self.summary.policy().copy()
         self._acting_weights = unpack(self.actor.policy_shapes, self._acting_vector)
-        self._noise = self._noise_stream(seed)
         self._taken: list[tuple[Leaves, Array, Any, Array, Step]] = []
         """The steps of the rollout in progress, which an interruption leaves in place."""
         self._seed = seed
@@ -57,6 +62,19 @@ class HostCollector(Collector):
         self._first = np.ones(self.task.n_envs, bool)
         self._carry = self.algorithm.first_carry(self.task)
         self._taken.clear()
+        self._noise = self._noise_stream()
+        self._journal = Journal(self._tick, [self._tick] * self.task.n_envs)
+        if (normalizer := self.state.normalizer).running_return is not None:
+            zeros = self.put(np.zeros(self.task.n_envs, np.float32))
+            self.state = self.state._replace(normalizer=normalizer._replace(running_return=zeros))
+
+    @property
+    def progress(self) -> int:
+        return len(self._taken)
+
+    @property
+    def _tick(self) -> int:
+        return self.cycles * self.algorithm.rollout_length + len(self._taken)
 
     def run(self, cycles: int, horizon: int) -> list[Episode]:
         with self._blas.limit(limits=1):
@@ -66,11 +84,12 @@ class HostCollector(Collector):
         episodes: list[Episode] = []
         if self._resets != self._envs.resets:  # The user's own envs have been used elsewhere.
             self._restart()
-        traced_horizon, learn = self.put(float(horizon)), self.staged or _learn
+        traced_horizon, learn = self.put(float(horizon)), self.staged or learner.learn_compiled
         for _ in range(cycles):
             rollout = self._collect(episodes, float(horizon))
             if rollout is None:
                 break
+            self._journal.add(rollout.action)
             previous = self.summary
             self.state, self.summary = learn(
                 self.task, self.traced_algorithm, self.state, rollout, traced_horizon
@@ -81,14 +100,14 @@ class HostCollector(Collector):
             self._acting_vector[:] = (
                 previous if self.algorithm.tolerates_lag else self.summary
             ).policy()
+        self._journal.forget(episodes)
         return episodes
 
     def _collect(self, episodes: list[Episode], horizon: float) -> Rollout | None:
         actor, weights, taken = self.actor, self._acting_weights, self._taken
         preprocess, decode = actor.preprocessor, actor.decoder
-        explore, advance = self.algorithm.explore, self._envs.advance
-        length = self.algorithm.rollout_length
-        for tick in range(self.cycles * length + len(taken), (self.cycles + 1) * length):
+        explore, advance, watched = self.algorithm.explore, self._envs.advance, bool(self.watch)
+        for tick in range(self._tick, (self.cycles + 1) * self.algorithm.rollout_length):
             if self.interrupted:
                 return None
             observation, first = self._observation, self._first
@@ -98,10 +117,15 @@ class HostCollector(Collector):
             )
             if not all_finite(action):
                 raise self.diverged()
-            step = advance(decode(action))
+            if watched:
+                step, infos = self._envs.advance_with_infos(decode(action))
+            else:
+                step = advance(decode(action))
             taken.append((observation, action, extra, first, step))
             self._observation, self._first = step.observation, step.restarted
             episodes += step.episodes
+            if watched:
+                self._show(observation, decode(action), step, infos)
         observations, actions, extras, firsts, steps = zip(*taken, strict=True)
         _, successors, rewards, terminated, truncated, _, valid = zip(*steps, strict=True)
         taken.clear()
@@ -121,11 +145,65 @@ class HostCollector(Collector):
         by_leaf = zip(*observations, strict=True)
         return tuple(map(np.array, by_leaf, self.task.inputs.learner_dtypes))
 
-    def _noise_stream(self, seed: int) -> Iterator[Noise]:
+    def _noise_stream(self) -> Iterator[Noise]:
         """One `Noise` for each vector step. A block depends only on the seed and its number."""
         widths, n_envs = self.algorithm.noise(self.task), self.task.n_envs
         shape = max(1, min(_NOISE_ROWS, _NOISE_NUMBERS // sum(widths)) // n_envs), n_envs
-        return itertools.chain.from_iterable(
-            map(Noise, *widths.draw_numpy(generator(seed, Stream.EXPLORATION, block), *shape))
-            for block in itertools.count()
+        first, used = divmod(self._tick, shape[0])
+        generators = (generator(self._seed, Stream.EXPLORATION, n) for n in itertools.count(first))
+        blocks = (map(Noise, *widths.draw_numpy(rng, *shape)) for rng in generators)
+        return itertools.islice(itertools.chain.from_iterable(blocks), used, None)
+
+    def arrays(self) -> dict[str, Any]:
+        return {"run": self.staged.whole(self.state) if self.staged else self.state}
+
+    def notes(self) -> dict[str, Any]:
+        origins = self._unmasked.origins() if self._resets == self._envs.resets else None
+        taken = [(*before, (*step[:5], step.valid)) for *before, step in self._taken]
+        return super().notes() | {
+            "acting": self._acting_vector,
+            "origins": origins,
+            "actions": self._journal.actions(),
+            "taken": jax.tree.map(lambda *x: np.array(x), *taken) if taken else None,
+            "observation": self._observation,
+            "first": self._first,
+            "carry": self._carry,
+        }
+
+    def restore(self, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
+        super().restore(arrays, notes)
+        if self.staged:
+            self.state = self.staged.take_replay(self.state)
+        self._acting_vector[:] = notes["acting"]
+        origins = [Origin(*origin) for origin in notes["origins"] or ()]
+        taken = notes["taken"]
+        if not (origins and self._replay(origins, notes)):
+            logging.getLogger("canter").warning(
+                "The envs could not be brought back to where they were, so their episodes "
+                "restart. From here on, the run differs from one that was never stopped."
+            )
+            self._restart()
+            return
+        for time in range(len(taken[1]) if taken else 0):
+            seen, action, extra, first, step = jax.tree.map(operator.itemgetter(time), taken)
+            self._taken.append((seen, action, extra, first, Step._make((*step[:5], (), step[5]))))
+        self._observation, self._first = notes["observation"], notes["first"]
+        self._carry, self._noise = notes["carry"], self._noise_stream()
+        began = [self._tick - origin.steps for origin in origins]
+        self._journal = Journal(self._tick - self.progress, began, notes["actions"])
+
+    def _replay(self, origins: list[Origin], notes: dict[str, Any]) -> bool:
+        n_envs, decoder, layout = self.task.n_envs, self.actor.decoder, self.task.actions
+        parts = [notes["actions"], notes["taken"] and notes["taken"][1]]
+        none = np.zeros((0, n_envs, decoder.n_continuous + len(decoder.choices)), np.float32)
+        actions = np.concatenate([none, *(part for part in parts if part is not None)])
+        if len(actions) < max(origin.steps for origin in origins):
+            # The actions are gone, and what outlasts episodes is all that can be brought back.
+            origins = [origin._replace(steps=0, score=math.nan) for origin in origins]
+        leaves = tuple(
+            leaf.astype(dtype).reshape(len(actions), n_envs, *leaf.shape[1:])
+            for leaf, dtype in zip(
+                decoder(actions.reshape(-1, none.shape[2])), layout.dtypes, strict=True
+            )
         )
+        return self._unmasked.replay(origins, leaves, notes["observation"])

@@ -88,6 +88,9 @@ def learn(
     return state, summarize(task, algorithm, state, metrics)
 
 
+learn_compiled = jax.jit(learn, static_argnums=0, donate_argnums=2)
+
+
 def policy_weights(task: Task, algorithm: Algorithm, state: RunState) -> Weights:
     statistics = state.normalizer.weights(task.preprocessor)
     return algorithm.actor_weights(task, state.learned) | statistics

@@ -49,6 +49,10 @@ def _parse_normalize(name: str, value: Any) -> Normalize:
     return Normalize(both, both)
 
 
+def _parse_keys(name: str, value: Any) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else checked(name, value or (), tuple[str, ...])
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     """The settings that every algorithm has."""
@@ -74,6 +78,13 @@ class RunSettings(Settings):
     """Episodes in each evaluation."""
     log_freq: Count | None = None
     """Env steps between rows of the logs. By default a hundredth of the run."""
+    log_infos: Any = dataclasses.field(default=(), metadata={"parse": _parse_keys})
+    """Keys of the env's infos to log, each as its mean over the steps since the row before."""
+    checkpoint_freq: Natural | None = None
+    """Env steps between checkpoints, or 0 for none at all. By default every 30 seconds, or less
+    often if they would take over 2% of the time."""
+    keep_checkpoints: Count = 3
+    """How many of the newest checkpoints stay."""
     n_processes: Count | None = None
     """As in `make_vec`."""
     timeout: Positive | None = None
@@ -83,6 +94,14 @@ class RunSettings(Settings):
     def placement(self) -> Placement:
         backend = "auto" if self.backend == "compiled" else self.backend
         return Placement(backend, self.n_processes, self.timeout)
+
+    @property
+    def steps_between_rows(self) -> int:
+        return self.log_freq or max(1, (self.steps or 0) // 100)
+
+    @property
+    def steps_between_evaluations(self) -> int:
+        return self.eval_freq or max((self.steps or 0) // 10, 10_000)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +113,11 @@ class Plan:
     compiled: CompiledEnv | None
     """What is trained on, if the backend is `compiled`."""
     preset: str | None
+    eval_env: EnvConfig | None
+
+    def with_settings(self, **changes: Any) -> "Plan":
+        """For settings of the run on which nothing else in the plan hangs."""
+        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
 
 
 def split_settings(
@@ -114,7 +138,9 @@ def split_settings(
     return algorithm(**own), RunSettings(**run)
 
 
-def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any]) -> Plan:
+def make_plan(
+    algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any], eval_env: Any = None
+) -> Plan:
     """A name stands for the env's preset. `settings` are laid over the preset or the object."""
     if isinstance(algorithm, Algorithm):
         cls = type(algorithm)
@@ -156,7 +182,8 @@ def make_plan(algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any])
             f"above the limit of {MAX_ROLLOUT_STEPS:,} steps."
         )
     run = dataclasses.replace(run, seed=fresh_seed() if run.seed is None else run.seed)
-    return Plan(chosen, config, run, task, compiled, preset)
+    eval_config = None if eval_env is None else EnvConfig.of(eval_env)
+    return Plan(chosen, config, run, task, compiled, preset, eval_config)
 
 
 def uses_hindsight(algorithm: Algorithm) -> bool:
@@ -183,9 +210,11 @@ def _survey(config: EnvConfig, masks: bool | None) -> tuple[Layout, Layout, str 
 
 def compiled_form(config: EnvConfig, run: RunSettings) -> CompiledEnv | None:
     """The env as JAX code, if it has that form, nothing is done to it, and the backend allows."""
-    if run.placement != Placement():
+    if run.placement != Placement() or run.log_infos:
         if run.backend == "compiled":
-            raise ConfigError("timeout and n_processes need backend='process', not 'compiled'.")
+            raise ConfigError(
+                "timeout, n_processes and log_infos need Python envs, not 'compiled'."
+            )
         return None
     source, found = config.id, None
     plain = config.changes <= {"kwargs", "eval_kwargs", "monitor_keys"}

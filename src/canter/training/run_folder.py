@@ -1,9 +1,11 @@
-"""The folder in which a run keeps its settings, policies and logs."""
+"""The folder in which a run keeps its settings, policies, logs and checkpoints."""
 
 import contextlib
+import functools
 import importlib.metadata
 import io
 import math
+import os
 import platform
 import subprocess
 from pathlib import Path
@@ -11,72 +13,138 @@ from typing import Any
 
 import numpy as np
 
+from canter import runs
+from canter.envs.monitor import Monitor
 from canter.envs.vector.make import open_monitor
-from canter.evaluation import Evaluation
-from canter.files import write_atomically, write_yaml
+from canter.errors import PolicyFileError
+from canter.files import remove_drafts, write_atomically, write_yaml
 from canter.policy import Policy
-from canter.runs import BEST, CONFIG, CONFIG_FORMAT, POLICY, claim
+from canter.policy_file import PolicyFile
+from canter.training.checkpoint_file import write_checkpoint
+from canter.training.evaluator import History
 from canter.training.logs import Logs
-from canter.training.loop import Report, crossed
 from canter.training.plan import Plan
+from canter.training.reports import Report, crossed
+
+_APPENDED = runs.PROGRESS, "0.monitor.csv", "events.out.tfevents.*"
+"""The files that only grow. Resuming cuts them back to the sizes that the checkpoint notes."""
 
 
 class RunFolder:
-    def __init__(self, path: Path, plan: Plan) -> None:
-        claim(path)
+    """Holds the folder's lock until it is closed."""
+
+    def __init__(self, path: Path, *, new: bool) -> None:
         self.path = path
-        (path / "checkpoint").mkdir()
-        self._versions = _versions()
-        self.write_config(plan)
-        self._monitor, self._logs = open_monitor(path, plan.env), Logs(path)
-        self._evaluations: list[tuple[int, Evaluation]] = []
+        self._files = contextlib.ExitStack()
+        self._files.enter_context(runs.claim(path) if new else runs.lock(path))
+        self._written: Plan | None = None
+        self._logs: Logs | None = None
+        self._monitor: Monitor
+        self._sizes: dict[str, int] = {}
         self._logged_steps = 0
+        self._sums: dict[str, tuple[float, int]] = {}
+        """Of the values for the next row, with their counts."""
+        self._row_wanted = False
         self._best = -math.inf
 
     def write_config(self, plan: Plan) -> None:
-        head = {"format": CONFIG_FORMAT, "algorithm": plan.algorithm.name()}
-        settings = plan.run.to_dict() | plan.algorithm.to_dict()
-        tail = {"env": plan.env.to_dict(), "versions": self._versions}
-        write_yaml(self.path / CONFIG, head | settings | tail)
+        if plan is not self._written:
+            write_yaml(self.path / runs.CONFIG, config_of(plan))
+            self._written = plan
 
-    def record(self, report: Report, log_freq: int) -> None:
+    def begin(self, plan: Plan, history: History, steps: int) -> None:
+        """Open the logs, less whatever was written to them after the checkpoint."""
+        self.write_config(plan)
+        if self._logs:
+            return
+        for folder in (self.path, self.path / runs.CHECKPOINTS):
+            remove_drafts(folder)
+        for path in self._appended():
+            if path.name not in self._sizes:
+                path.unlink()
+            elif path.stat().st_size > self._sizes[path.name]:
+                os.truncate(path, self._sizes[path.name])
+        self._write_history(history)
+        with contextlib.suppress(PolicyFileError, KeyError):
+            self._best = PolicyFile(self.path / runs.BEST).origin["score"]
+        self._monitor = open_monitor(self.path, plan.env, append=True)
+        self._files.callback(self._monitor.close)
+        self._logs, self._logged_steps = Logs(self.path, steps), steps
+        self._files.callback(self._logs.close)
+
+    def _appended(self) -> list[Path]:
+        return [path for pattern in _APPENDED for path in self.path.glob(pattern)]
+
+    def note(self, key: str, total: float, count: int, *, at_once: bool) -> None:
+        before = self._sums.get(key, (0.0, 0))
+        self._sums[key] = before[0] + total, before[1] + count
+        self._row_wanted |= at_once
+
+    def record(self, report: Report, learned_steps: int, log_freq: int) -> None:
+        assert self._logs
         if report.episodes:
             self._monitor.record(report.episodes)
-        due = (
-            report.last or report.evaluation or crossed(self._logged_steps, report.steps, log_freq)
-        )
+        due = report.last or report.evaluation or self._row_wanted
+        due = due or crossed(self._logged_steps, learned_steps, log_freq)
         if due and report.steps > self._logged_steps:
-            self._logs.write(report)
-            self._logged_steps = report.steps
+            self._logs.write(report, {key: total / n for key, (total, n) in self._sums.items()})
+            self._logged_steps, self._sums, self._row_wanted = report.steps, {}, False
 
     def save_policy(self, policy: Policy) -> None:
-        policy.save(self.path / POLICY)
+        policy.save(self.path / runs.POLICY)
 
-    def save_evaluated(self, policy: Policy, steps: int, result: Evaluation) -> None:
+    def save_evaluated(self, policy: Policy, score: float, history: History) -> None:
+        policy = Policy(policy.actor, policy.weights, policy.origin | {"score": score})
         self.save_policy(policy)
-        policy.save(self.path / "checkpoint" / f"{steps}.safetensors")
-        if result.mean >= self._best:  # Of equal scores, the later has had more training.
-            self._best = result.mean
-            policy.save(self.path / BEST)
-        self._evaluations.append((steps, result))
-        results = [result for _, result in self._evaluations]
-        arrays: dict[str, Any] = {
-            "timesteps": np.array([steps for steps, _ in self._evaluations], np.int64),
-            "results": np.array([result.returns for result in results]),
-            "ep_lengths": np.array([result.lengths for result in results]),
-        }
-        if any(result.success_rate is not None for result in results):
-            arrays["successes"] = np.array([result.successes for result in results])
+        policy.save(self.path / runs.CHECKPOINTS / f"{policy.origin['steps']}.safetensors")
+        if score >= self._best:  # Of equal scores, the later has had more training.
+            self._best = score
+            policy.save(self.path / runs.BEST)
+        self._write_history(history)
+
+    def _write_history(self, history: History) -> None:
+        path = self.path / runs.EVALUATIONS
+        arrays: dict[str, Any] = history.arrays()
+        if not arrays:
+            path.unlink(missing_ok=True)
+            return
+        if np.isnan(arrays["successes"]).all():
+            del arrays["successes"]
         data = io.BytesIO()
         np.savez(data, **arrays)
-        write_atomically(self.path / "evaluations.npz", data.getvalue())
+        write_atomically(path, data.getvalue())
+
+    def save_checkpoint(self, steps: int, arrays: Any, notes: dict[str, Any], keep: int) -> Path:
+        if self._logs:
+            self._logs.sync()
+            self._sizes = {path.name: path.stat().st_size for path in self._appended()}
+        logs = {"sizes": self._sizes, "sums": self._sums}
+        path = runs.checkpoint_path(self.path, steps)
+        path.parent.mkdir(exist_ok=True)
+        write_checkpoint(path, arrays, notes | {"logs": logs})
+        for old in runs.checkpoints(self.path)[:-keep]:
+            old.unlink()
+        return path
+
+    def restore(self, notes: dict[str, Any]) -> None:
+        logs = notes["logs"]
+        self._sizes, self._sums = logs["sizes"], logs["sums"]
 
     def close(self) -> None:
-        self._monitor.close()
-        self._logs.close()
+        self._files.close()
 
 
+def config_of(plan: Plan) -> dict[str, Any]:
+    head = {"format": runs.CONFIG_FORMAT, "algorithm": plan.algorithm.name()}
+    envs = {"env": plan.env.to_dict()}
+    if plan.eval_env:
+        envs["eval_env"] = plan.eval_env.to_dict()
+    return head | plan.run.to_dict() | plan.algorithm.to_dict() | envs | {"versions": _versions()}
+
+
+@functools.cache
 def _versions() -> dict[str, str]:
+    """Of the code that this process has loaded, which later commits do not change."""
     versions = {"python": platform.python_version()}
     for package in ("canter", "jax", "numpy", "gymnasium"):
         versions[package] = importlib.metadata.version(package)

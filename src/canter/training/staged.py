@@ -31,10 +31,16 @@ class Staged:
         self._cpu, self._judge = jax.devices("cpu")[0], judge
         self._algorithm = put(algorithm, self._cpu)
 
+    def start(self, state: RunState) -> RunState:
+        return self.take_replay(_with_replay(state, put(state.learned.stored, self._cpu)))
+
     def take_replay(self, state: RunState) -> RunState:
-        self.stored: Stored = put(state.learned.stored, self._cpu)
+        self.stored: Stored = state.learned.stored
         self._cycles, self._key_data = int(state.cycles), np.array(state.key_data)
-        return state._replace(learned=state.learned._replace(stored=None))
+        return _with_replay(state, None)
+
+    def whole(self, state: RunState) -> RunState:
+        return _with_replay(state, self.stored)
 
     def __call__(
         self, task: Task, algorithm: Any, state: RunState, rollout: Rollout, horizon: Scalar
@@ -53,6 +59,10 @@ class Staged:
                 contents = _revise(self._algorithm, contents, sample, np.asarray(error))
                 self.stored = self.stored._replace(contents=contents)
         return state, _summarize(task, algorithm, state, when)
+
+
+def _with_replay(state: RunState, stored: Stored | None) -> RunState:
+    return state._replace(learned=state.learned._replace(stored=stored))
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)

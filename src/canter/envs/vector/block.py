@@ -12,9 +12,10 @@ import gymnasium
 import numpy as np
 from gymnasium import Space
 
-from canter.arrays import all_finite, detached
+from canter.arrays import Leaves, all_finite, detached
 from canter.envs.build import Recipe, stacked_frames
 from canter.envs.monitor import SUCCESS
+from canter.envs.origins import Lasting, Origin
 from canter.envs.vector.buffers import Buffers
 from canter.envs.vector.infos import Columns, to_columns
 from canter.envs.wrappers import OLD_API, BadOutputError, Env, Score, layers, time_limit
@@ -66,6 +67,8 @@ class Block:
             for index, env in self.envs.items()
         }
         self._began = dict.fromkeys(indices, 0)
+        self._lasting: dict[int, Lasting] = {}
+        self._origins: dict[int, tuple[int | None, dict[str, Any]]] = {}
         self._running: list[tuple[int, int, Callable[[Any], Any]]] = []
 
     def traits(self) -> list[Traits]:
@@ -109,7 +112,9 @@ class Block:
         for index, env in self._each():
             if index in seeds:
                 with self._blaming(index, "on reset"):
+                    self._origins[index] = seeds[index], Lasting(env).get()
                     observation, info = env.reset(seed=seeds[index], options=detached(options))
+                    self._lasting[index] = Lasting(env)  # A reset may make generators.
                     self._write(index, observation)
                     self._check_finite(index, self._buffers.observation)
                 infos.append((index, detached(info)))
@@ -148,8 +153,10 @@ class Block:
                     if with_infos and info:
                         final_infos.append((index, detached(info)))
                     kept = self._kept(info) if with_episodes and info else {}
+                    lasting = self._lasting[index].get() if with_episodes else {}
                     observation, info, result = self._next_episode(index, observation)
                     if with_episodes and result:
+                        self._origins[index] = None, lasting
                         episodes.append((index, *result, kept))
                 if getattr(observation, "shape", None) == flat_shape:
                     flat[index] = observation
@@ -197,6 +204,36 @@ class Block:
 
     def scores_so_far(self) -> list[float]:
         return [score.score_so_far for score in self._scores.values()]
+
+    def origins(self) -> list[Origin]:
+        return [
+            Origin(*self._origins[index], self._steps - self._began[index], score.score_so_far)
+            for index, score in self._scores.items()
+        ]
+
+    def replay(self, origins: Sequence[Origin], actions: Leaves) -> bool:
+        """Whether each env's episode ran again to the same score. An env that is not where it was
+        may well fail on an action, so an error only means that it did not.
+        """
+        same = True
+        for index, env in self._each():
+            origin, score = origins[index], self._scores[index]
+            try:
+                self._lasting[index].set(origin.lasting)
+                observation, _ = env.reset(seed=origin.seed)
+                score.completed_score = None
+                for time in range(len(actions[0]))[len(actions[0]) - origin.steps :]:
+                    self._position[1] = time
+                    action = self._actions.join([leaf[time, index].copy() for leaf in actions])
+                    observation, _, terminated, truncated, _ = env.step(action)
+                    if terminated or truncated:
+                        observation, _ = env.reset()
+                self._write(index, observation)
+            except Exception:
+                same = False
+            same &= score.completed_score is None and score.score_so_far == origin.score
+            self._origins[index], self._began[index] = origin[:2], self._steps - origin.steps
+        return same
 
     def get(self, name: str, arguments: tuple[Any, Any] | None) -> list[Any]:
         """An attribute of each env. With (args, kwargs), a method's result in its place."""

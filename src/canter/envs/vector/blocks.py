@@ -14,6 +14,7 @@ import numpy as np
 from canter.arrays import Leaves
 from canter.envs.build import Recipe
 from canter.envs.monitor import Episode
+from canter.envs.origins import Origin
 from canter.envs.vector import infos, worker
 from canter.envs.vector.block import Block, Outcome, Traits
 from canter.envs.vector.buffers import Buffers, anonymous_file
@@ -137,8 +138,8 @@ class BlockEnvs(Envs):
     def advance_with_infos(self, actions: Leaves) -> tuple[Step, dict[str, Any]]:
         ended, episodes, columns, final_columns = self._step(actions, (True, True))
         info = infos.batch(columns, self.num_envs) if columns else {}
-        if final_columns:
-            info["final_info"] = infos.batch(final_columns, self.num_envs)
+        if ended:
+            info["final_info"] = infos.batch(final_columns, self.num_envs) if final_columns else {}
         return self._read_step(ended, episodes), info
 
     def _read_step(self, ended: Sequence[int], episodes: Sequence[Episode]) -> Step:
@@ -195,6 +196,14 @@ class BlockEnvs(Envs):
 
     def scores_so_far(self) -> Sequence[float]:
         return self._each("scores_so_far")
+
+    def origins(self) -> list[Origin] | None:
+        return None if self.closed else list(self._each("origins"))
+
+    def replay(self, origins: Sequence[Origin], actions: Leaves, observation: Leaves) -> bool:
+        return all(self._ask("replay", origins, actions)) and all(
+            map(np.array_equal, self._buffers.observation, observation)
+        )
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of every env. An attribute that is no method is returned as it is."""

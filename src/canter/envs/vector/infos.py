@@ -102,3 +102,23 @@ def _unpack(envs: Sequence[int], form: Any, values: Any) -> list[Any]:
         for env, value in zip(column[0], _unpack(*column), strict=True):
             infos[env][key] = value
     return list(infos.values())
+
+
+def of_step(infos: dict[Any, Any], ended: np.ndarray) -> list[dict[Any, Any]]:
+    """From batched infos, the one that each env's `step` gave, and not the reset after it."""
+    final = infos.get("final_info")
+    return [
+        _one(final if done and final is not None else infos, env) for env, done in enumerate(ended)
+    ]
+
+
+def _one(infos: dict[Any, Any], env: int) -> dict[Any, Any]:
+    """Some vector envs give no masks."""
+    masks = {f"_{key}" for key in infos}
+    return {
+        key: _one(value, env) if isinstance(value, dict) else detached(value[env])
+        for key, value in infos.items()
+        if key not in masks and key not in ("final_info", "final_obs")
+        if f"_{key}" not in infos or infos[f"_{key}"][env]
+        if isinstance(value, dict | np.ndarray | list | tuple)
+    }

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from canter.arrays import Leaves
 from canter.envs.monitor import Episode, Monitor
+from canter.envs.origins import Origin
 from canter.errors import ConfigError
 from canter.spaces import Layout
 
@@ -85,6 +86,17 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
     @abc.abstractmethod
     def scores_so_far(self) -> Sequence[float]:
         """The raw return of each env's unfinished episode."""
+
+    def origins(self) -> list[Origin] | None:
+        """Of each env's episode, if they are known."""
+        return None
+
+    def replay(self, origins: Sequence[Origin], actions: Leaves, observation: Leaves) -> bool:
+        """Run each episode again with the last of `actions`, as (time, env), that it has taken.
+
+        The result is whether every env then has its score and `observation` again.
+        """
+        return False
 
     def rest(self, envs: Sequence[int]) -> None:
         """Say which envs need no stepping until the next call or restart. They may be stepped."""

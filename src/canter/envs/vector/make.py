@@ -187,7 +187,7 @@ def release(envs: Envs, config: EnvConfig) -> None:
         envs.rest(())
 
 
-def open_monitor(folder: Path, config: EnvConfig) -> Monitor:
+def open_monitor(folder: Path, config: EnvConfig, *, append: bool = False) -> Monitor:
     has_goals = registry.family_of(config.id) is registry.ROBOTICS
     keys = dict.fromkeys([SUCCESS] * has_goals + list(config.monitor_keys))
-    return Monitor(folder, config.name, list(keys))
+    return Monitor(folder, config.name, list(keys), append=append)

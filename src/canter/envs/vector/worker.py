@@ -82,6 +82,8 @@ def _unpack(pickled_recipe: bytes, registry: dict[str, bytes]) -> Recipe:
 
 
 def main(reader: int, writer: int, memory: int, parent: int) -> None:
+    # A scheduler signals every process, and the parent still needs its envs for a checkpoint.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     threading.Thread(target=_outlive_no_parent, args=(parent,), daemon=True).start()
     for descriptor in (reader, writer, memory):
         os.set_inheritable(descriptor, False)

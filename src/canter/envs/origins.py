@@ -1,0 +1,66 @@
+"""Where an episode came from, so that a new copy of its env can be brought to the same state.
+
+Pickling would run code on loading, and drops the state of MuJoCo and Box2D. But an env that is
+reset with the same generators, and given the same actions, does the same again.
+"""
+
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from canter.arrays import detached
+from canter.envs.wrappers import Env, layers
+
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_OWN = "checkpoint"
+
+
+class Origin(NamedTuple):
+    seed: int | None
+    """Of the reset that began the episode."""
+    lasting: dict[str, Any]
+    """What `Lasting.get` gave just before that reset."""
+    steps: int
+    """Taken since."""
+    score: float
+
+
+class Lasting:
+    """What outlasts an env's episodes: the generators that it and its wrappers hold as attributes,
+    and whatever their `get_checkpoint` methods give.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self._places: dict[str, tuple[Any, str]] = {}
+        for depth, layer in enumerate(reversed(layers(env))):
+            names = [name for name, x in vars(layer).items() if isinstance(x, _GENERATORS)]
+            names += [_OWN] * hasattr(layer, "get_checkpoint")
+            self._places |= {f"{depth}.{name}": (layer, name) for name in names}
+
+    def get(self) -> dict[str, Any]:
+        return {key: _get(*place) for key, place in self._places.items()}
+
+    def set(self, states: dict[str, Any]) -> None:
+        for key, state in states.items():
+            _set(*self._places[key], state)
+
+
+def _get(layer: Any, name: str) -> Any:
+    if name == _OWN:
+        return detached(layer.get_checkpoint())
+    generator = getattr(layer, name)
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def _set(layer: Any, name: str, state: Any) -> None:
+    if name == _OWN:
+        layer.set_checkpoint(state)
+    elif isinstance(generator := getattr(layer, name), np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)

@@ -1,0 +1,44 @@
+"""From a plan to the collector that carries it out."""
+
+import contextlib
+import logging
+
+from canter.algorithms.off_policy import OffPolicy
+from canter.compiled.classic_control import twin_of
+from canter.envs.build import Recipe
+from canter.envs.goals import Goals
+from canter.envs.vector.make import open_envs, release
+from canter.replay.buffer import size_in_bytes
+from canter.training import learner
+from canter.training.collector import Collector
+from canter.training.compiled import CompiledCollector
+from canter.training.host import HostCollector
+from canter.training.plan import Plan, uses_hindsight
+from canter.training.runtime import find_device, has_room
+from canter.training.staged import Staged
+
+_log = logging.getLogger("canter")
+
+
+def open_collector(plan: Plan, resources: contextlib.ExitStack) -> Collector:
+    run, seed = plan.run, plan.run.seed or 0
+    device = find_device(run.device, compiled=plan.compiled is not None)
+    state = learner.start(plan.task, plan.algorithm, seed, normalize_rewards=run.normalize.rewards)
+    replay = state.learned.stored if isinstance(plan.algorithm, OffPolicy) else None
+    roomy = has_room(device, size_in_bytes(replay))
+    if plan.compiled:
+        if not roomy:
+            _log.warning("Training on the CPU, since replay would not fit on the %s.", device)
+            device = find_device("cpu", compiled=True)
+        if run.backend == "auto" and twin_of(plan.env.name):
+            _log.warning(
+                "Training on canter's compiled copy of %s; evaluations use Gymnasium's. "
+                "Set the backend to 'serial' to train on that too.",
+                plan.env.name,
+            )
+        return CompiledCollector(plan.task, plan.algorithm, state, device, plan.compiled, seed)
+    goals = resources.enter_context(Goals(plan.env)) if uses_hindsight(plan.algorithm) else None
+    staged = Staged(plan.algorithm, goals) if goals or not roomy else None
+    envs = open_envs(Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps)
+    resources.callback(release, envs, plan.env)
+    return HostCollector(plan.task, plan.algorithm, state, device, envs, seed, staged)

@@ -1,0 +1,89 @@
+"""Evaluations in the course of a run."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from canter.envs.build import Recipe
+from canter.envs.config import EnvConfig
+from canter.envs.vector.make import open_envs, release
+from canter.errors import ConfigError
+from canter.evaluation import Evaluation, run_policy
+from canter.policy import Policy
+from canter.seeds import global_generators_preserved
+from canter.training.plan import Plan
+
+_log = logging.getLogger("canter")
+
+
+class History:
+    """A run's evaluations, under the names that SB3's evaluations.npz has."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray] | None = None) -> None:
+        self._columns: dict[str, list[Any]] = {
+            name: list((arrays or {}).get(name, ()))
+            for name in ("timesteps", "results", "ep_lengths", "successes")
+        }
+        self._means = [float(returns.mean()) for returns in self._columns["results"]]
+
+    def add(self, steps: int, result: Evaluation) -> None:
+        row = steps, result.returns.copy(), result.lengths.copy(), result.successes.copy()
+        for column, value in zip(self._columns.values(), row, strict=True):
+            column.append(value)
+        self._means.append(result.mean)
+
+    @property
+    def since_best(self) -> int:
+        return len(self._means) - 1 - int(np.argmax(self._means)) if self._means else 0
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: np.array(column) for name, column in self._columns.items() if column}
+
+
+class Evaluator:
+    """Scores policies on envs of its own, with the same episodes each time."""
+
+    def __init__(self, plan: Plan, config: EnvConfig, episodes: int, policy: Policy) -> None:
+        if shares_env(plan, config):
+            raise ConfigError(f"{NEEDS_OWN_ENV}.")
+        self._config, self._episodes, self._seed = config, episodes, plan.run.seed or 0
+        recipe, run = Recipe(config, evaluation=True), plan.run
+        with global_generators_preserved():
+            if config.is_instance:
+                count = config.id.num_envs if isinstance(config.id, VectorEnv) else 1
+                self._envs = envs = open_envs(recipe, count)
+            else:
+                count = min(episodes, episodes if plan.compiled else run.n_envs, 32)
+                self._envs = envs = open_envs(recipe, count, run.placement, episodes=10 * episodes)
+        try:
+            policy.check_fits(envs.observation_layout, envs.action_layout, config.name)
+        except BaseException:
+            self.close()
+            raise
+
+    def __call__(self, policy: Policy) -> Evaluation:
+        with global_generators_preserved():
+            return run_policy(self._envs, policy, self._episodes, self._seed)
+
+    def close(self) -> None:
+        release(self._envs, self._config)
+
+
+NEEDS_OWN_ENV = "evaluation needs an env of its own: pass eval_env, or a factory as the env"
+
+
+def shares_env(plan: Plan, config: EnvConfig) -> bool:
+    return config.is_instance and config.id.unwrapped is getattr(plan.env.id, "unwrapped", None)
+
+
+def wanted_from_the_start(plan: Plan, *, has_folder: bool) -> bool:
+    """Whether a run is evaluated even if no callback asks for it."""
+    if plan.run.eval_freq is not None or plan.eval_env is not None:
+        return plan.run.eval_freq != 0
+    if has_folder and shares_env(plan, plan.env):
+        _log.warning("This run has no evaluations and no best policy, since %s.", NEEDS_OWN_ENV)
+        return False
+    return has_folder

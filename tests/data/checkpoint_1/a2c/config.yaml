@@ -1,0 +1,60 @@
+format: 1
+algorithm: a2c
+steps: 64
+n_envs: 2
+seed: 0
+backend: compiled
+normalize:
+  observations: false
+  rewards: false
+action_masks: null
+device: auto
+eval_freq: null
+eval_episodes: 10
+log_freq: null
+log_infos: []
+checkpoint_freq: null
+keep_checkpoints: 3
+n_processes: null
+timeout: null
+net_arch:
+- 2
+activation_fn: tanh
+layer_norm: false
+encoder: auto
+network: null
+gamma: 0.99
+use_sde: false
+sde_sample_freq: -1
+use_expln: false
+learning_rate: 0.0007
+n_steps: 8
+gae_lambda: 1.0
+vtrace: false
+normalize_advantage: false
+normalize_value: false
+ent_coef: 0.0
+vf_coef: 0.5
+max_grad_norm: 0.5
+lstm_hidden_size: null
+ortho_init: true
+log_std_init: 0.0
+use_rms_prop: true
+rms_prop_eps: 1e-05
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  eval_kwargs: {}
+  initializer: null
+  max_episode_steps: null
+  wrappers: []
+  filter_keys: null
+  grayscale: false
+  resize: null
+  flatten: false
+  frame_stack: null
+  time_feature: false
+  clip_actions: false
+  rescale_actions: false
+  reward_scale: 1.0
+  monitor_keys: []

@@ -1,0 +1,62 @@
+format: 1
+algorithm: ddpg
+steps: 64
+n_envs: 2
+seed: 0
+backend: serial
+normalize:
+  observations: false
+  rewards: false
+action_masks: null
+device: auto
+eval_freq: null
+eval_episodes: 10
+log_freq: null
+log_infos: []
+checkpoint_freq: null
+keep_checkpoints: 3
+n_processes: null
+timeout: null
+net_arch:
+- 2
+activation_fn: relu
+layer_norm: false
+encoder: auto
+network: null
+gamma: 0.99
+learning_rate: 0.001
+buffer_size: 64
+learning_starts: 8
+batch_size: 4
+tau: 0.005
+train_freq: 1
+gradient_steps: 1
+n_steps: 1
+replay:
+  kind: uniform
+action_noise:
+  kind: ornstein_uhlenbeck
+  sigma: 0.1
+  theta: 0.15
+  dt: 0.01
+n_critics: 1
+policy_delay: 1
+target_policy_noise: 0.0
+target_noise_clip: 0.5
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  eval_kwargs: {}
+  initializer: null
+  max_episode_steps: null
+  wrappers: []
+  filter_keys: null
+  grayscale: false
+  resize: null
+  flatten: false
+  frame_stack: null
+  time_feature: false
+  clip_actions: false
+  rescale_actions: false
+  reward_scale: 1.0
+  monitor_keys: []

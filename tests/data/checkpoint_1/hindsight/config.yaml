@@ -1,0 +1,63 @@
+format: 1
+algorithm: dqn
+steps: 64
+n_envs: 2
+seed: 0
+backend: auto
+normalize:
+  observations: false
+  rewards: false
+action_masks: null
+device: auto
+eval_freq: null
+eval_episodes: 10
+log_freq: null
+log_infos: []
+checkpoint_freq: null
+keep_checkpoints: 3
+n_processes: null
+timeout: null
+net_arch:
+- 2
+activation_fn: relu
+layer_norm: false
+encoder: auto
+network: null
+gamma: 0.99
+learning_rate: 0.0001
+buffer_size: 64
+learning_starts: 8
+batch_size: 4
+tau: 1.0
+train_freq: 4
+gradient_steps: 1
+n_steps: 1
+replay:
+  kind: hindsight
+  goal_selection_strategy: future
+  n_sampled_goal: 4
+target_update_interval: 10000
+exploration_fraction: 0.1
+exploration_initial_eps: 1.0
+exploration_final_eps: 0.05
+max_grad_norm: 10.0
+double: false
+dueling: false
+n_quantiles: null
+env:
+  id: tests.probes:Bits
+  kwargs: {}
+  eval_kwargs: {}
+  initializer: null
+  max_episode_steps: null
+  wrappers: []
+  filter_keys: null
+  grayscale: false
+  resize: null
+  flatten: false
+  frame_stack: null
+  time_feature: false
+  clip_actions: false
+  rescale_actions: false
+  reward_scale: 1.0
+  monitor_keys: []

@@ -1,0 +1,63 @@
+format: 1
+algorithm: ppo
+steps: 64
+n_envs: 2
+seed: 0
+backend: serial
+normalize:
+  observations: true
+  rewards: true
+action_masks: null
+device: auto
+eval_freq: null
+eval_episodes: 10
+log_freq: null
+log_infos: []
+checkpoint_freq: null
+keep_checkpoints: 3
+n_processes: null
+timeout: null
+net_arch:
+- 2
+activation_fn: tanh
+layer_norm: false
+encoder: auto
+network: null
+gamma: 0.99
+use_sde: false
+sde_sample_freq: -1
+use_expln: false
+learning_rate: 0.0003
+n_steps: 8
+gae_lambda: 0.95
+vtrace: false
+normalize_advantage: true
+normalize_value: false
+ent_coef: 0.0
+vf_coef: 0.5
+max_grad_norm: 0.5
+lstm_hidden_size: 2
+ortho_init: true
+log_std_init: 0.0
+batch_size: 8
+n_epochs: 10
+clip_range: 0.2
+clip_range_vf: null
+target_kl: null
+env:
+  id: CartPole-v1
+  kwargs: {}
+  eval_kwargs: {}
+  initializer: null
+  max_episode_steps: null
+  wrappers: []
+  filter_keys: null
+  grayscale: false
+  resize: null
+  flatten: false
+  frame_stack: null
+  time_feature: false
+  clip_actions: false
+  rescale_actions: false
+  reward_scale: 1.0
+  monitor_keys: []

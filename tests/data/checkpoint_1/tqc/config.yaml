@@ -1,0 +1,65 @@
+format: 1
+algorithm: tqc
+steps: 64
+n_envs: 2
+seed: 0
+backend: compiled
+normalize:
+  observations: false
+  rewards: false
+action_masks: null
+device: auto
+eval_freq: null
+eval_episodes: 10
+log_freq: null
+log_infos: []
+checkpoint_freq: null
+keep_checkpoints: 3
+n_processes: null
+timeout: null
+net_arch:
+- 2
+activation_fn: relu
+layer_norm: false
+encoder: auto
+network: null
+gamma: 0.99
+use_sde: false
+sde_sample_freq: -1
+use_expln: false
+learning_rate: 0.0003
+buffer_size: 64
+learning_starts: 8
+batch_size: 4
+tau: 0.005
+train_freq: 1
+gradient_steps: 1
+n_steps: 1
+replay:
+  kind: uniform
+action_noise: null
+n_critics: 2
+ent_coef: auto
+target_entropy: auto
+target_update_interval: 1
+log_std_init: -3.0
+use_sde_at_warmup: false
+n_quantiles: 3
+top_quantiles_to_drop_per_net: 1
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  eval_kwargs: {}
+  initializer: null
+  max_episode_steps: null
+  wrappers: []
+  filter_keys: null
+  grayscale: false
+  resize: null
+  flatten: false
+  frame_stack: null
+  time_feature: false
+  clip_actions: false
+  rescale_actions: false
+  reward_scale: 1.0
+  monitor_keys: []
