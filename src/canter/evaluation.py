@@ -49,7 +49,8 @@ class Evaluation:
         return float(self.returns.std())
 
     def __str__(self) -> str:
-        text = f"{self.mean:.2f} ± {self.std:.2f} over {len(self.returns)} episodes"
+        count = len(self.returns)
+        text = f"{self.mean:.2f} ± {self.std:.2f} over {count} episode{'s' * (count > 1)}"
         if self.success_rate is not None:
             text += f", success {self.success_rate:.0%}"
         return f"{text}, {self.capped} cut short by the step cap" if self.capped else text

@@ -36,13 +36,15 @@ def play(
     headless = sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
     if video is None and headless and "SDL_VIDEODRIVER" not in os.environ:
         raise ConfigError("there is no display for a window. Record with --video FILE.gif or .mp4.")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    with needs_extra("Playing", "video"):
-        importlib.import_module("pygame")  # Most of Gymnasium's envs draw with it.
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    if headless:
-        os.environ.setdefault("MUJOCO_GL", "egl")
+    quiet = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy"}
+    unseen = {"SDL_VIDEODRIVER": "dummy", "MUJOCO_GL": "egl"} if headless else {}
     with contextlib.ExitStack() as closing:
+        for name, value in (quiet | unseen).items():
+            if name not in os.environ:
+                os.environ[name] = value
+                closing.callback(os.environ.pop, name)
+        with needs_extra("Playing", "video"):
+            importlib.import_module("pygame")  # Most of Gymnasium's envs draw with it.
         if video is None:
             config = _in_a_window(config)
         else:

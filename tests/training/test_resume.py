@@ -1,6 +1,5 @@
 import dataclasses
 import errno
-import os
 import random
 import shutil
 
@@ -221,7 +220,7 @@ def test_a_run_without_checkpoints_is_not_started_over(run):
     ids=str,
 )
 def test_what_would_corrupt_the_run_cannot_change(run, change):
-    with pytest.raises(CheckpointError, match=f"{[*change][0]} cannot change"):
+    with pytest.raises(CheckpointError, match=f"{next(iter(change))} cannot change"):
         Agent.resume(run, **change)
 
 
@@ -294,7 +293,7 @@ def test_the_evaluation_env_is_part_of_the_run(tmp_path):
     assert np.load(tmp_path / "evaluations.npz")["ep_lengths"].tolist() == [[7]]
 
 
-@pytest.mark.parametrize("name", sorted(os.listdir(ROOT / "tests/data/checkpoint_1")))
+@pytest.mark.parametrize("name", sorted(p.name for p in ROOT.glob("tests/data/checkpoint_1/*")))
 def test_checkpoints_of_format_1_still_resume(name, caplog):
     folder = ROOT / "tests/data/checkpoint_1" / name
     with Agent.resume(folder, run_dir=None) as agent:

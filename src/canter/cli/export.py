@@ -23,4 +23,5 @@ def export(source: Path, path: Path, *, best: bool, overwrite: bool) -> None:
         for end in ends:
             print(f"  {heading:9}{end}")
             heading = ""
-    print(f"On 1,000 observations, ONNX Runtime is within {export.difference:.1g} of the policy.")
+    within = f", within {export.difference:.1g}" * bool(export.difference)
+    print(f"On 1,000 observations, ONNX Runtime agrees with the policy{within}.")

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import collections
 import contextlib
 import gc
 import logging
@@ -65,7 +66,8 @@ def train(
         Path | None, Option(metavar="DIR", help="The run folder, in place of runs/ALGO/ENV_N.")
     ] = None,
     seeds: Annotated[
-        str | None, Option(metavar="N", help="Train N seeds, from --seed on, and give their mean.")
+        str | None,
+        Option(metavar="N", help="Train N seeds, from 0 or --seed on, and give their mean."),
     ] = None,
 ) -> None:
     """Train an agent. Settings come from the env's preset, then --config, then --set."""
@@ -198,6 +200,13 @@ def main() -> None:
     """Exits with 2 for bad input, 1 for a failure while running, and 130 or 143 on a signal."""
     sys.path.append(str(Path.cwd()))  # For `my_module:MyEnv`. Last, so that it shadows nothing.
     handler = logging.StreamHandler(_CurrentStderr())
+    said: collections.Counter[str] = collections.Counter()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        said.update([record.getMessage()])
+        return said[record.getMessage()] == 1
+
+    handler.addFilter(is_news)
     logging.getLogger("canter").addHandler(handler)
     logging.getLogger("canter").propagate = False
     try:

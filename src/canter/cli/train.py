@@ -48,7 +48,9 @@ def train(
         if count is None:
             agent = Agent(name, described, run_dir=folder, eval_env=eval_env, **settings)
         else:
-            plan = make_plan(name, described, settings, eval_env)
+            plan = make_plan(
+                name, described, settings | {"seed": settings.get("seed") or 0}, eval_env
+            )
             with runs.claim(folder):  # A folder with only a config resumes from the start.
                 for seed in range(first := plan.run.seed or 0, first + count):
                     runs.seed_folder(folder, seed).mkdir()

@@ -83,6 +83,7 @@ class AtariFrames(Wrapper):
         shape = options.stack_num, options.img_height, options.img_width, *colours
         self.stack_size, self._frames = options.stack_num, np.zeros(shape, np.uint8)
         self.observation_space = Box(0, 255, shape, np.uint8)
+        self.metadata = {**env.metadata, "render_fps": 60 / options.frameskip}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
         self.env.reset(seed=seed, options=options)

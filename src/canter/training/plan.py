@@ -72,8 +72,8 @@ class RunSettings(Settings):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """Where learning runs."""
     eval_freq: Natural | None = None
-    """Env steps between evaluations, or 0 for none. With a run folder: a tenth of the run, and at
-    least 10,000."""
+    """Env steps between evaluations, or 0 for none. With a run folder: a quarter of the run, but
+    between 10,000 and 100,000, or a tenth of the run if that is more."""
     eval_episodes: Count = 10
     """Episodes in each evaluation."""
     log_freq: Count | None = None
@@ -101,7 +101,8 @@ class RunSettings(Settings):
 
     @property
     def steps_between_evaluations(self) -> int:
-        return self.eval_freq or max((self.steps or 0) // 10, 10_000)
+        steps = self.steps or 0
+        return self.eval_freq or max(steps // 10, min(steps // 4, 100_000), 10_000)
 
 
 @dataclasses.dataclass(frozen=True)
