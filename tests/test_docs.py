@@ -15,6 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.name}-{number}": code
     for page in PAGES
+    if page.name != "tutorial.md"
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 INTRODUCTION = """# Settings
@@ -72,8 +73,27 @@ def settings_page():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_examples_run(name, tmp_path):
-    assert run_python("-c", EXAMPLES[name], cwd=tmp_path).returncode == 0
+def test_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(EXAMPLES[name], {"__name__": "__main__"})
+
+
+def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
+    text, said = (ROOT / "docs/tutorial.md").read_text(), ""
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if code.startswith("# grid.py"):
+            (tmp_path / "grid.py").write_text(code)
+        elif language == "python":
+            run_python("-c", code, cwd=tmp_path)
+        else:
+            for line in code.splitlines():
+                said += run_python("-P", "-m", *line.split(), cwd=tmp_path).stdout
+    assert "warning" not in said
+    assert "from step 81,920" in said
+    assert int(re.search(r"100 episodes, success (\d+)%", said)[1]) >= 90
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "grid.gif").read_bytes().startswith(b"GIF89a")
+    assert "info/bumped" in (tmp_path / "runs/grid/progress.csv").read_text()
 
 
 def test_the_settings_page_is_current():
@@ -82,7 +102,7 @@ def test_the_settings_page_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+    for target in re.findall(r'(?:\]\(|src=")([^)#:"]+)[)#"]', page.read_text()):
         assert (page.parent / target).exists(), target
 
 

@@ -78,6 +78,23 @@ def test_a_saved_config_repeats_the_run_in_a_new_folder(trained):
     )
 
 
+def test_seeds_stop_and_resume_together_and_give_an_interval(project):
+    stopping = "\n        if os.path.exists('group/seed_4/.lock'): open('group/seed_4/stop', 'w')"
+    env = OWN_ENV.replace("super().reset(seed=seed)", f"super().reset(seed=seed){stopping}")
+    (project / "walk.py").write_text(f"import os{env}")
+    command = "train ppo walk:Walk --steps 3e3 --seed 3 --seeds 3 --set n_steps=16 --out group"
+    assert "To go on: canter resume group" in canter(project, command).stdout
+    assert not (project / "group/seed_5/policy.safetensors").exists()
+    (project / "walk.py").write_text(OWN_ENV)
+    (project / "group/seed_4/stop").unlink(missing_ok=True)
+    output = canter(project, "resume group").stdout
+    assert "seed_3 is complete" in output
+    assert "over 3 seeds: mean 1.00, 95% interval 1.00 to 1.00" in output
+    policies = [load_policy(project / f"group/seed_{seed}/policy.safetensors") for seed in (4, 5)]
+    assert [policy.origin["steps"] for policy in policies] == [3072, 3072]
+    assert (policies[0].weights["actor.0.weight"] != policies[1].weights["actor.0.weight"]).all()
+
+
 def test_a_config_of_format_1_still_trains(tmp_path):
     old = ROOT / "tests/data/format_1/config.yaml"
     canter(tmp_path, f"train ppo CartPole-v1 --config {old} --steps 256 --out run")
@@ -130,6 +147,11 @@ def test_settings_come_from_the_preset_then_the_file_then_set(project):
         ("train ppo [red]x", "unknown env '[red]x'"),
         ("eval typo.yaml", "typo.yaml is damaged or not a policy file"),
         ("eval .", "cannot open the policy"),
+        ("resume .", "is not a run folder"),
+        ("plot .", "holds no run"),
+        ("plot . --out typo.yaml", "must end in .png"),
+        ("play . --video typo.yaml", "typo.yaml exists"),
+        ("export . typo.yaml", "must end in .onnx"),
         ("check Nothing-v0", "unknown env"),
     ],
 )
