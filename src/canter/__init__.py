@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from canter.errors import ExportError as ExportError
     from canter.errors import MissingExtraError as MissingExtraError
     from canter.errors import PolicyFileError as PolicyFileError
+    from canter.errors import WorkerError as WorkerError
     from canter.evaluation import Evaluation as Evaluation
     from canter.evaluation import evaluate as evaluate
     from canter.export.model import export_onnx as export_onnx
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from canter.training.stops import StopOnNoImprovement as StopOnNoImprovement
     from canter.training.stops import StopOnScore as StopOnScore
     from canter.trajectories import Trajectory as Trajectory
+    from canter.tuning.tune import tune as tune
 
 __version__ = "0.1.0"
 
@@ -77,6 +79,7 @@ _NAMES_BY_MODULE = {
         "ExportError",
         "MissingExtraError",
         "PolicyFileError",
+        "WorkerError",
     ],
     "evaluation": ["Evaluation", "evaluate"],
     "policy": ["Distribution", "Policy", "load_policy"],
@@ -97,6 +100,7 @@ _NAMES_BY_MODULE = {
     ],
     "export.model": ["export_onnx"],
     "playing": ["play"],
+    "tuning.tune": ["tune"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -32,6 +32,10 @@ class EnvError(CanterError, RuntimeError):
     """An env raised, died, timed out or returned something unusable."""
 
 
+class WorkerError(CanterError, RuntimeError):
+    """The workers of a study keep dying, or one of them failed."""
+
+
 class DivergedError(CanterError, ArithmeticError):
     """Training made the weights NaN or infinite."""
 

@@ -1,13 +1,18 @@
 """Run folders: their names, their files, and the lock that keeps each to one writer."""
 
 import contextlib
+import functools
+import importlib.metadata
 import itertools
 import json
 import logging
+import os
+import platform
 import re
+import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 
@@ -16,6 +21,10 @@ from canter.errors import ConfigError
 from canter.files import is_draft, read_yaml
 from canter.importing import module_of
 from canter.networks.network import ENCODERS, MODULE_ROLES
+from canter.settings import Settings
+
+if TYPE_CHECKING:
+    from canter.algorithms.interface import Algorithm
 
 CONFIG, POLICY, BEST = "config.yaml", "policy.safetensors", "best.safetensors"
 PROGRESS, EVALUATIONS, CHECKPOINTS = "progress.jsonl", "evaluations.npz", "checkpoint"
@@ -93,6 +102,19 @@ def new_run_folder(root: Path, algorithm: str, env_name: str) -> Path:
         return folder
 
 
+@contextlib.contextmanager
+def removed_if_empty(folder: Path, ours: bool) -> Iterator[None]:
+    """What never began leaves nothing, if it was canter that chose the folder."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            if ours and {path.name for path in folder.iterdir()} <= {_LOCK}:
+                (folder / _LOCK).unlink(missing_ok=True)
+                os.removedirs(folder)
+        raise
+
+
 def checkpoint_path(folder: Path, steps: int) -> Path:
     return folder / CHECKPOINTS / f"state-{steps}.safetensors"
 
@@ -127,6 +149,27 @@ def read_progress(folder: Path) -> list[dict[str, Any]]:
         except (ValueError, TypeError):
             raise ConfigError(f"{path}, line {number}: not a row of a log.") from None
     return rows
+
+
+def config_of(
+    algorithm: "Algorithm", run: Settings, env: EnvConfig, eval_env: EnvConfig | None
+) -> dict[str, Any]:
+    head = {"format": CONFIG_FORMAT, "algorithm": algorithm.name()}
+    envs = {"env": env.to_dict()} | ({"eval_env": eval_env.to_dict()} if eval_env else {})
+    return head | run.to_dict() | algorithm.to_dict() | envs | {"versions": _versions()}
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    """Of the code that this process has loaded, which later commits do not change."""
+    versions = {"python": platform.python_version()}
+    for package in ("canter", "jax", "numpy", "gymnasium"):
+        versions[package] = importlib.metadata.version(package)
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=5)
+        versions["git"] = done.stdout.strip()
+    return versions
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     TRAINING_ENVS = 3
     EVALUATION_ENVS = 4
     EVALUATION_ACTIONS = 5
+    TUNING = 6
 
 
 def fresh_seed() -> int:

@@ -78,10 +78,10 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data from which the same settings can be made again."""
-        return {name: _as_data(getattr(self, name)) for name in self.names()}
+        return {name: as_data(getattr(self, name)) for name in self.names()}
 
 
-def _as_data(value: Any) -> Any:
+def as_data(value: Any) -> Any:
     if isinstance(value, Settings):
         return value.to_dict()
     value = reference(value) if callable(value) else value

@@ -13,29 +13,31 @@ import typer
 from typer import Argument, Option
 
 import canter
-from canter.errors import CanterError, DivergedError, EnvError, ExportError
+from canter.cli.options import (
+    ENV_HELP,
+    Algorithm,
+    Backend,
+    Best,
+    Config,
+    Env,
+    Jobs,
+    NEnvs,
+    Overwrite,
+    Ray,
+    Sample,
+    Seed,
+    Set,
+    Source,
+    Together,
+    number,
+)
+from canter.errors import CanterError, DivergedError, EnvError, ExportError, WorkerError
 
 app = typer.Typer(
     help="Fast reinforcement learning on ordinary Gymnasium environments.",
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-ENV_HELP = "A registered id, module:Id, module:Class or module:factory."
-# Numbers arrive as text, so that 1e6 and 1_000_000 mean here what they mean in a file.
-Seed = Annotated[str | None, Option(metavar="S", help="The root of all randomness.")]
-Config = Annotated[Path | None, Option(metavar="FILE", help="A YAML file of settings.")]
-Set = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="One setting, as in gamma=0.9 or env.frame_stack=4."),
-]
-Source = Annotated[Path, Argument(metavar="DIR|POLICY", help="A run folder or a policy file.")]
-Env = Annotated[
-    str | None, Option("--env", metavar="ENV", help="In place of the env it was trained on.")
-]
-Best = Annotated[bool, Option("--best", help="Use the run's best policy, not its last.")]
-Sample = Annotated[bool, Option("--sample", help="Sample actions, as in training.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -50,16 +52,12 @@ def root(
 
 @app.command()
 def train(
-    algorithm: Annotated[
-        str, Argument(metavar="ALGO", help="ppo, a2c, dqn, ddpg, td3, sac or tqc.")
-    ],
+    algorithm: Algorithm,
     env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
     steps: Annotated[str | None, Option(metavar="N", help="Env steps, over all envs.")] = None,
     seed: Seed = None,
-    n_envs: Annotated[str | None, Option(metavar="N", help="Envs stepped side by side.")] = None,
-    backend: Annotated[
-        str | None, Option(metavar="B", help="auto, serial, process or compiled.")
-    ] = None,
+    n_envs: NEnvs = None,
+    backend: Backend = None,
     config: Config = None,
     assignments: Set = None,
     out: Annotated[
@@ -69,13 +67,19 @@ def train(
         str | None,
         Option(metavar="N", help="Train N seeds, from 0 or --seed on, and give their mean."),
     ] = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
+    together: Together = None,
 ) -> None:
     """Train an agent. Settings come from the env's preset, then --config, then --set."""
     with _importing_jax():
+        from canter.cli.seeds import Spread
         from canter.cli.train import train
 
     flags = {"steps": steps, "seed": seed, "n_envs": n_envs, "backend": backend}
-    train(algorithm, env, flags, config, assignments or [], out, seeds)
+    train(
+        algorithm, env, flags, config, assignments or [], out, seeds, Spread.of(jobs, ray, together)
+    )
 
 
 @app.command()
@@ -84,12 +88,60 @@ def resume(
     steps: Annotated[str | None, Option(metavar="N", help="The new total of env steps.")] = None,
     env: Env = None,
     assignments: Set = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
+    together: Together = None,
 ) -> None:
     """Go on with a run from its newest checkpoint."""
     with _importing_jax():
+        from canter.cli.seeds import Spread
         from canter.cli.train import resume
 
-    resume(folder, steps, env, assignments or [])
+    resume(folder, steps, env, assignments or [], Spread.of(jobs, ray, together))
+
+
+@app.command()
+def tune(
+    algorithm: Algorithm,
+    env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
+    trials: Annotated[str | None, number("Trials to finish, in all. 50 by default.")] = None,
+    steps: Annotated[str | None, number("Env steps of each run.")] = None,
+    seeds: Annotated[str | None, number("Runs in each trial. 3 by default.")] = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The study's folder, in place of studies/ALGO/ENV_N."),
+    ] = None,
+    space: Annotated[
+        Path | None, Option(metavar="FILE", help="YAML to lay over the default search space.")
+    ] = None,
+    sampler: Annotated[str | None, Option(metavar="NAME", help="tpe or random.")] = None,
+    pruner: Annotated[str | None, Option(metavar="NAME", help="median, halving or none.")] = None,
+    evaluations: Annotated[str | None, number("Scores of each trial. 4 by default.")] = None,
+    finalists: Annotated[str | None, number("Trials to score again. 3 by default.")] = None,
+    final_seeds: Annotated[str | None, number("Runs of each finalist. 5 by default.")] = None,
+    storage: Annotated[
+        str | None, Option(metavar="URL", help="An Optuna storage, in place of a journal file.")
+    ] = None,
+    together: Together = None,
+    seed: Seed = None,
+    n_envs: NEnvs = None,
+    backend: Backend = None,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Search for good settings. --config gives the first trial, and --set holds for all."""
+    from canter.envs.registry import needs_extra
+
+    with _importing_jax(), needs_extra("Tuning", "tune"):
+        from canter.cli.tune import tune
+
+    flags = {"steps": steps, "seed": seed, "n_envs": n_envs, "backend": backend, "trials": trials}
+    flags |= {"seeds": seeds, "jobs": jobs, "sampler": sampler, "pruner": pruner}
+    flags |= {"evaluations": evaluations, "finalists": finalists, "final_seeds": final_seeds}
+    flags |= {"together": together}
+    tune(algorithm, env, flags, config, assignments or [], space, out, storage, ray)
 
 
 @contextlib.contextmanager
@@ -213,7 +265,9 @@ def main() -> None:
         sys.exit(app(prog_name="canter", standalone_mode=False))
     except (CanterError, OSError, MemoryError) as error:
         print(f"error: {str(error) or 'out of memory.'}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, EnvError | DivergedError | ExportError) else 2)
+        sys.exit(
+            1 if isinstance(error, EnvError | DivergedError | ExportError | WorkerError) else 2
+        )
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
     except typer.TyperException as error:

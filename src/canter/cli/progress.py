@@ -5,10 +5,37 @@ import datetime
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 from canter.training.reports import Report, crossed
 
 _LINE_SECONDS = 30.0
+
+
+class Bar:
+    """It shows nothing unless the output is a terminal."""
+
+    def __init__(self, total: int, status: str, done: int = 0) -> None:
+        self._bar: Any = None
+        if sys.stdout.isatty():
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+            text = TextColumn("{task.description}", markup=False)
+            self._bar = Progress(BarColumn(None), TaskProgressColumn(), text, refresh_per_second=5)
+            self._task = self._bar.add_task(status, completed=done, total=total)
+
+    def update(self, done: int, total: int, status: str) -> None:
+        if self._bar:
+            self._bar.update(self._task, completed=done, total=total, description=status)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar:
+            self._bar.stop()
 
 
 @contextlib.contextmanager
@@ -17,20 +44,11 @@ def show_progress(steps: int, total: int) -> Iterator[Callable[[Report], None]]:
     if not sys.stdout.isatty():
         yield _Lines(status, steps, total)
         return
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
-    text = TextColumn("{task.description}", markup=False)
-    with Progress(BarColumn(None), TaskProgressColumn(), text, refresh_per_second=5) as bar:
-        task = bar.add_task("compiling", completed=steps, total=total)
-
-        def show(report: Report) -> None:
-            description = status.describe(report)
-            bar.update(task, completed=report.steps, total=report.target, description=description)
-
-        yield show
+    with Bar(total, "compiling", steps) as bar:
+        yield lambda report: bar.update(report.steps, report.target, status.describe(report))
 
 
-def _score(value: float) -> str:
+def show_score(value: float) -> str:
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
@@ -50,11 +68,11 @@ class _Status:
             self._score = report.evaluation.mean
         parts = [f"{speed:,.0f} steps/s"]
         if report.mean_return is not None:
-            parts.append(f"return {_score(report.mean_return)}")
+            parts.append(f"return {show_score(report.mean_return)}")
         if report.success_rate is not None:
             parts.append(f"success {report.success_rate:.0%}")
         if self._score is not None:
-            parts.append(f"eval {_score(self._score)}")
+            parts.append(f"eval {show_score(self._score)}")
         left = datetime.timedelta(seconds=round((report.target - report.steps) / speed))
         return "  ".join([*parts, f"{left} left"])
 

@@ -3,13 +3,12 @@
 import csv
 import itertools
 import json
-import numbers
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
+from canter.files import as_cell
 
 SUCCESS = "is_success"
 
@@ -66,13 +65,3 @@ class Monitor:
 
     def close(self) -> None:
         self._file.close()
-
-
-def as_cell(value: Any) -> Any:
-    """A missing value stays empty, and text that a spreadsheet would run as a formula is quoted."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if value is None or isinstance(value, numbers.Number):
-        return value
-    text = str(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

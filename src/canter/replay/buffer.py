@@ -209,10 +209,14 @@ def size_in_bytes(contents: Any) -> int:
     return sum(array.nbytes for array in jax.tree.leaves(contents))
 
 
+def physical_memory() -> int:
+    """In bytes. Where the system does not say, more than any machine has."""
+    known = hasattr(os, "sysconf")
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**62
+
+
 def _require_memory(needed: int, capacity: int) -> None:
-    if not hasattr(os, "sysconf"):
-        return
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    total = physical_memory()
     if needed > 0.8 * total:
         raise ConfigError(
             f"buffer_size {capacity:,} needs {needed / 1e9:,.1f} GB, and this machine has "

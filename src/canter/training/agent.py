@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 from canter import runs
 from canter.algorithms.interface import Algorithm
 from canter.envs.config import EnvConfig, without_text
-from canter.errors import CheckpointError, ConfigError
+from canter.errors import CheckpointError, ConfigError, DivergedError
 from canter.evaluation import Evaluation
 from canter.networks.weights import unpack
 from canter.policy import Policy, as_batch, as_inputs
@@ -22,6 +23,8 @@ from canter.training.assembly import open_collector
 from canter.training.callbacks import Callbacks, Group
 from canter.training.checkpoint_file import CheckpointFile
 from canter.training.checkpoints import Checkpoints
+from canter.training.compiled import CompiledCollector
+from canter.training.convoy import Convoy
 from canter.training.evaluator import Evaluator, History, wanted_from_the_start
 from canter.training.loop import Loop
 from canter.training.plan import Plan, make_plan
@@ -42,7 +45,7 @@ class Agent:
         env: An id, `module:Id`, a class, a factory, an `EnvConfig`, an env or a vector env.
         n_envs: Envs stepped side by side.
         seed: The root of all randomness.
-        backend: `serial`, `process`, `compiled` or `auto`.
+        backend: `serial`, `process`, `compiled`, `ray` or `auto`.
         normalize: Whether to normalise observations and rewards, or a mapping with each.
         run_dir: A new or empty folder for the run's files. Without it, nothing is written.
         device: `cpu`, `gpu` or `auto`.
@@ -119,10 +122,10 @@ class Agent:
 
     def _open(self, plan: Plan, resources: contextlib.ExitStack, *, has_folder: bool) -> None:
         self._plan, self._resources = plan, resources
-        self.algorithm, self.preset = plan.algorithm, plan.preset
+        self.algorithm, self.env, self.preset = plan.algorithm, plan.env, plan.preset
         self.n_envs, self.seed = plan.run.n_envs, plan.run.seed or 0
         self._loop = Loop(open_collector(plan, resources))
-        self.backend = self._loop.collector.backend
+        self.backend, self.device = self._loop.collector.backend, self._loop.collector.device
         if plan.compiled:
             self._plan = plan.with_settings(backend="compiled")
         self._requested = 0
@@ -189,6 +192,12 @@ class Agent:
         takes beyond its share counts toward the next, so ten calls of 100 equal one of 1,000.
         A callback is a `Callback` or a function of a `Report`, and stops by returning False.
         """
+        for error in learn_together([self], steps, [callbacks]).values():
+            raise error
+        return self
+
+    def _turns(self, steps: int | None, callbacks: Callbacks) -> Generator[None, None, None]:
+        """`learn`, with a pause after each report."""
         self._require_open()
         if self._learning:
             raise ConfigError("learn cannot be called from one of its own callbacks.")
@@ -198,15 +207,14 @@ class Agent:
                 raise ConfigError("these callbacks need evaluations, but eval_freq is 0.")
             self._evaluate = self.evaluator()
         collector, completed = self._loop.collector, False
-        collector.interrupted, group.agent = False, self
+        group.agent = self
         self._extend(steps)
-        with signals_deferred(collector.interrupt), contextlib.ExitStack() as ending:
+        with contextlib.ExitStack() as ending:
             ending.callback(lambda: self._end(completed=completed))
             self._begin()
             group.on_start()
             ending.callback(group.on_end)
-            completed = self._train(group) and not collector.interrupted
-        return self
+            completed = (yield from self._train(group)) and not collector.interrupted
 
     def _extend(self, steps: int | None) -> None:
         """Raise the number of steps asked for, and the planned length if they pass it."""
@@ -228,7 +236,7 @@ class Agent:
             if self._checkpoints.frequency != 0 and not runs.checkpoints(self._folder.path):
                 self._checkpoints.write()
 
-    def _train(self, group: Group) -> bool:
+    def _train(self, group: Group) -> Generator[None, None, bool]:
         """Whether nothing asked to stop."""
         run, before = self._plan.run, self.learned_steps
         frequencies = [run.steps_between_rows, self._checkpoints.frequency or 0, *group.frequencies]
@@ -247,6 +255,7 @@ class Agent:
                     return False
                 if not report.last:
                     self._checkpoints.after_report(before, before := self.learned_steps)
+                    yield
         return True
 
     def _with_evaluation(self, report: Report, before: int) -> Report:
@@ -347,3 +356,38 @@ class Agent:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def learn_together(
+    agents: Sequence[Agent], steps: int | None = None, callbacks: Sequence[Callbacks] = ()
+) -> dict[Agent, DivergedError]:
+    """`learn` for each, in turns. Those on a compiled env that share a program run as one.
+
+    All must have the same length and frequencies. The result holds those that diverged.
+    """
+    collectors = [agent._loop.collector for agent in agents]
+    convoy = Convoy([each for each in collectors if isinstance(each, CompiledCollector)])
+    turns = {x: x._turns(steps, own) for x, own in itertools.zip_longest(agents, callbacks)}
+    diverged = {}
+
+    def interrupt() -> None:
+        for collector in collectors:
+            collector.interrupt()
+
+    with signals_deferred(interrupt), contextlib.ExitStack() as ending:
+        ending.enter_context(convoy.travelling())
+        for agent, turn in turns.items():
+            agent._loop.collector.interrupted &= agent._learning
+            ending.callback(turn.close)
+        while turns:
+            for agent, turn in list(turns.items()):
+                try:
+                    next(turn)
+                    continue
+                except StopIteration:
+                    pass
+                except DivergedError as error:
+                    diverged[agent] = error
+                del turns[agent]
+                convoy.leave(agent._loop.collector)
+    return diverged

@@ -3,12 +3,15 @@
 import contextlib
 import logging
 
+import numpy as np
+
 from canter.algorithms.off_policy import OffPolicy
 from canter.compiled.classic_control import twin_of
 from canter.envs.build import Recipe
 from canter.envs.goals import Goals
+from canter.envs.vector.cores import usable_cores
 from canter.envs.vector.make import open_envs, release
-from canter.replay.buffer import size_in_bytes
+from canter.replay.buffer import physical_memory, size_in_bytes
 from canter.training import learner
 from canter.training.collector import Collector
 from canter.training.compiled import CompiledCollector
@@ -18,6 +21,7 @@ from canter.training.runtime import find_device, has_room
 from canter.training.staged import Staged
 
 _log = logging.getLogger("canter")
+_PROCESS_BYTES = 600e6
 
 
 def open_collector(plan: Plan, resources: contextlib.ExitStack) -> Collector:
@@ -30,15 +34,33 @@ def open_collector(plan: Plan, resources: contextlib.ExitStack) -> Collector:
         if not roomy:
             _log.warning("Training on the CPU, since replay would not fit on the %s.", device)
             device = find_device("cpu", compiled=True)
-        if run.backend == "auto" and twin_of(plan.env.name):
-            _log.warning(
-                "Training on canter's compiled copy of %s; evaluations use Gymnasium's. "
-                "Set the backend to 'serial' to train on that too.",
-                plan.env.name,
-            )
+        say_if_copied(plan)
         return CompiledCollector(plan.task, plan.algorithm, state, device, plan.compiled, seed)
     goals = resources.enter_context(Goals(plan.env)) if uses_hindsight(plan.algorithm) else None
     staged = Staged(plan.algorithm, goals) if goals or not roomy else None
     envs = open_envs(Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps)
     resources.callback(release, envs, plan.env)
     return HostCollector(plan.task, plan.algorithm, state, device, envs, seed, staged)
+
+
+def say_if_copied(plan: Plan) -> None:
+    if plan.run.backend == "auto" and twin_of(plan.env.name):
+        _log.warning(
+            "Training on canter's compiled copy of %s; evaluations use Gymnasium's. "
+            "Set the backend to 'serial' to train on that too.",
+            plan.env.name,
+        )
+
+
+def processes_that_fit(plan: Plan, each: int) -> int:
+    """How many processes this machine has cores and memory for, if `each` runs are open in one."""
+    state = plan.algorithm.init(plan.task, np.random.default_rng(0))
+    rollout = 2 * plan.run.n_envs * plan.algorithm.rollout_length * _observation_bytes(plan)
+    needed = _PROCESS_BYTES + each * size_in_bytes(state) + 4 * rollout
+    return max(1, min(usable_cores(), int(0.8 * physical_memory() / needed)))
+
+
+def _observation_bytes(plan: Plan) -> int:
+    layout = plan.task.observations
+    pairs = zip(layout.shapes, layout.learner_dtypes, strict=True)
+    return sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in pairs)

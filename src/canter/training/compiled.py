@@ -17,6 +17,7 @@ from canter.experience import Rollout
 from canter.seeds import Stream, branch
 from canter.training import learner
 from canter.training.collector import Collector
+from canter.training.convoy import Convoy
 from canter.training.learner import RunState, Summary
 
 _MAX_CHUNK_STEPS = 2**16
@@ -55,6 +56,13 @@ class CompiledCollector(Collector):
         key_data = self.put(branch(seed, Stream.TRAINING_ENVS).generate_state(2))
         self._states = _first_states(env, task.n_envs, key_data, algorithm.first_carry(task))
         self._shown = 0
+        self.convoy: Convoy | None = None
+        self.kind = env, task, jax.tree.structure(self.operands)
+        """Collectors of one kind share their program."""
+
+    @property
+    def operands(self) -> tuple[Algorithm, RunState, EnvStates]:
+        return self.traced_algorithm, self.state, self._states
 
     @property
     def progress(self) -> int:
@@ -67,15 +75,12 @@ class CompiledCollector(Collector):
                 episodes += [] if self.interrupted else self._run_step_by_step(horizon)
             return episodes
         cycles = min(cycles, _max_cycles(self.task, self.algorithm))
-        self.state, self._states, self.summary, endings = _run(
-            self._env,
-            self.task,
-            self.traced_algorithm,
-            self.state,
-            self._states,
-            np.int32(cycles),
-            np.float32(horizon),
-        )
+        if shared := self.convoy and self.convoy.run(self, _run, cycles, horizon):
+            cycles, result = shared[0], self.put(shared[1])
+        else:
+            span = np.int32(cycles), np.float32(horizon)
+            result = _run(self._env, self.task, *self.operands, *span)
+        self.state, self._states, self.summary, endings = result
         scores, lengths = (np.asarray(x)[:cycles].reshape(-1, self.task.n_envs) for x in endings)
         self._check(lengths)
         self.cycles += cycles

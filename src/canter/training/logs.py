@@ -5,17 +5,13 @@ the run goes back to a checkpoint.
 """
 
 import contextlib
-import csv
-import io
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from canter.envs.monitor import as_cell
-from canter.files import write_atomically
+from canter.files import csv_bytes, write_csv
 from canter.runs import PROGRESS, STEPS, read_progress
 from canter.training.events import EventFile
 from canter.training.reports import Report
@@ -43,7 +39,7 @@ class Logs:
         self._lines.flush()
         if row.keys() <= self._columns.keys():
             with self._table.open("ab") as table:
-                table.write(_csv([map(row.get, self._columns)]))
+                table.write(csv_bytes([map(row.get, self._columns)]))
         else:
             self._rebuild_table()
         self._events.write(report.steps, {key: x for key, x in row.items() if x is not None})
@@ -51,8 +47,8 @@ class Logs:
     def _rebuild_table(self) -> None:
         rows = read_progress(self._folder)
         self._columns = dict.fromkeys(key for row in rows for key in row)
-        lines = [map(as_cell, self._columns), *(map(row.get, self._columns) for row in rows)]
-        write_atomically(self._table, _csv(lines if rows else []))
+        lines = [self._columns, *(map(row.get, self._columns) for row in rows)]
+        write_csv(self._table, lines if rows else [])
 
     def sync(self) -> None:
         """So that not even a power cut leaves the record behind a checkpoint."""
@@ -60,12 +56,6 @@ class Logs:
 
     def close(self) -> None:
         self._files.close()
-
-
-def _csv(lines: Iterable[Iterable[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(lines)
-    return text.getvalue().encode()
 
 
 def _row(report: Report) -> Row:

@@ -24,6 +24,7 @@ from canter.envs.vector.probe import probe
 from canter.errors import ConfigError, unknown
 from canter.presets import find_preset
 from canter.replay.hindsight import Hindsight
+from canter.runs import config_of
 from canter.seeds import fresh_seed
 from canter.settings import Count, Natural, Positive, Settings, checked
 from canter.spaces import Layout
@@ -63,7 +64,7 @@ class RunSettings(Settings):
     """Envs stepped side by side."""
     seed: Natural | None = None
     """The root of all randomness. Without one, a seed is drawn and recorded."""
-    backend: Literal["auto", "serial", "process", "compiled"] = "auto"
+    backend: Literal["auto", "serial", "process", "compiled", "ray"] = "auto"
     """Where envs run."""
     normalize: Any = dataclasses.field(default=False, metadata={"parse": _parse_normalize})
     """`true`, `false`, or `{observations: ..., rewards: ...}`."""
@@ -115,6 +116,9 @@ class Plan:
     """What is trained on, if the backend is `compiled`."""
     preset: str | None
     eval_env: EnvConfig | None
+
+    def config(self) -> dict[str, Any]:
+        return config_of(self.algorithm, self.run, self.env, self.eval_env)
 
     def with_settings(self, **changes: Any) -> "Plan":
         """For settings of the run on which nothing else in the plan hangs."""

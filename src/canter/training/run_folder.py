@@ -1,13 +1,9 @@
 """The folder in which a run keeps its settings, policies, logs and checkpoints."""
 
 import contextlib
-import functools
-import importlib.metadata
 import io
 import math
 import os
-import platform
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +45,7 @@ class RunFolder:
 
     def write_config(self, plan: Plan) -> None:
         if plan is not self._written:
-            write_yaml(self.path / runs.CONFIG, config_of(plan))
+            write_yaml(self.path / runs.CONFIG, plan.config())
             self._written = plan
 
     def begin(self, plan: Plan, history: History, steps: int) -> None:
@@ -132,24 +128,3 @@ class RunFolder:
 
     def close(self) -> None:
         self._files.close()
-
-
-def config_of(plan: Plan) -> dict[str, Any]:
-    head = {"format": runs.CONFIG_FORMAT, "algorithm": plan.algorithm.name()}
-    envs = {"env": plan.env.to_dict()}
-    if plan.eval_env:
-        envs["eval_env"] = plan.eval_env.to_dict()
-    return head | plan.run.to_dict() | plan.algorithm.to_dict() | envs | {"versions": _versions()}
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    """Of the code that this process has loaded, which later commits do not change."""
-    versions = {"python": platform.python_version()}
-    for package in ("canter", "jax", "numpy", "gymnasium"):
-        versions[package] = importlib.metadata.version(package)
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=5)
-        versions["git"] = done.stdout.strip()
-    return versions

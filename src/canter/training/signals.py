@@ -19,7 +19,8 @@ def signals_deferred(ask_to_stop: Callable[[], None]) -> Iterator[None]:
     A second Ctrl-C acts at once. A signal that the program handles itself is left alone.
     """
     on_main_thread = threading.current_thread() is threading.main_thread()
-    ours = [n for n, x in _DEFAULTS.items() if on_main_thread and signal.getsignal(n) is x]
+    before = {number: signal.getsignal(number) for number in _DEFAULTS if on_main_thread}
+    ours = [number for number, handler in before.items() if handler in (_DEFAULTS[number], _exit)]
     caught = set()
 
     def hold(number: int, _: object) -> None:
@@ -34,8 +35,26 @@ def signals_deferred(ask_to_stop: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         for number in ours:
-            signal.signal(number, _DEFAULTS[number])
+            signal.signal(number, before[number])
     if signal.SIGTERM in caught:
         raise SystemExit(128 + signal.SIGTERM)
     if caught:
         raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def sigterm_raised() -> Iterator[None]:
+    """SIGTERM raises `SystemExit(143)` at once, so that workers are closed as after Ctrl-C."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    ours = on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if ours:
+        signal.signal(signal.SIGTERM, _exit)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _exit(number: int, _: object) -> None:
+    raise SystemExit(128 + number)

@@ -88,7 +88,7 @@ class Block:
     def attach(self, n_envs: int, descriptor: int) -> None:
         env = self.envs[self.indices.start]
         self._observations, self._actions = Layout(env.observation_space), Layout(env.action_space)
-        self._buffers = buffers = Buffers(self._observations, self._actions, n_envs, descriptor)
+        self.buffers = buffers = Buffers(self._observations, self._actions, n_envs, descriptor)
         rows = slice(self.indices.start, self.indices.stop)
         self._write = _writer(self._observations, buffers.observation)
         self._write_final = _writer(self._observations, buffers.final_observation)
@@ -116,7 +116,7 @@ class Block:
                     observation, info = env.reset(seed=seeds[index], options=detached(options))
                     self._lasting[index] = Lasting(env)  # A reset may make generators.
                     self._write(index, observation)
-                    self._check_finite(index, self._buffers.observation)
+                    self._check_finite(index, self.buffers.observation)
                 infos.append((index, detached(info)))
                 self._scores[index].completed_score = None
                 self._began[index] = self._steps
@@ -168,8 +168,8 @@ class Block:
             for rows in self._float_rows[bool(ended)]:
                 finite = finite and all_finite(rows)
             for index in () if finite else self.indices:
-                self._check_finite(index, self._buffers.final_observation)
-                self._check_finite(index, self._buffers.observation)
+                self._check_finite(index, self.buffers.final_observation)
+                self._check_finite(index, self.buffers.observation)
                 if not math.isfinite(rewards[index]):
                     raise BadOutputError(f"the reward is {rewards[index]}.")
         except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""The serial and process backends: blocks of envs, here and in workers, behind one vector env."""
+"""The serial, process and ray backends: blocks of envs, wherever they are, as one vector env."""
 
 import contextlib
 import itertools
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from canter import cluster
 from canter.arrays import Leaves
 from canter.envs.build import Recipe
 from canter.envs.monitor import Episode
@@ -21,6 +22,7 @@ from canter.envs.vector.buffers import Buffers, anonymous_file
 from canter.envs.vector.channel import encode
 from canter.envs.vector.deadline import cut_short_after
 from canter.envs.vector.interface import Envs, Step, checked_actions
+from canter.envs.vector.on_ray import RayRemote
 from canter.envs.vector.probe import Trace
 from canter.envs.vector.remote import Remote
 from canter.errors import CanterError, ConfigError, EnvError
@@ -40,16 +42,18 @@ class Crew(NamedTuple):
     timeout: float | None
     expected: Trace | None
     """What the env did here, if each worker is to check that it does the same there."""
+    on_ray: bool = False
 
 
 class BlockEnvs(Envs):
     def __init__(self, recipe: Recipe, n_envs: int, seed: int | None, crew: Crew) -> None:
-        n_workers, local, timeout, expected = crew
+        n_workers, local, timeout, expected, on_ray = crew
         self._ready_made = recipe.config.id.unwrapped if recipe.config.is_instance else None
-        self.backend = "process" if n_workers else "serial"
+        self.backend = "ray" if on_ray else "process" if n_workers else "serial"
         self._local: Block | None = None
-        self._remotes: list[Remote] = []
-        self._stop_workers = weakref.finalize(self, Remote.close_all, self._remotes, os.getpid())
+        self._remotes: list[Any] = []
+        close_all = RayRemote.close_all if on_ray else Remote.close_all
+        self._stop_workers = weakref.finalize(self, close_all, self._remotes, os.getpid())
         self._started = False
         self._first_seeds = None if seed is None else env_seeds(seed, Stream.TRAINING_ENVS, n_envs)
         n_blocks = n_workers + local
@@ -59,9 +63,12 @@ class BlockEnvs(Envs):
             memory = anonymous_file()
             cleanup.callback(os.close, memory)
             if n_workers:
-                packed = worker.pack(recipe)
+                packed, sources = worker.pack(recipe), cluster.own_sources() if on_ray else {}
                 self._remotes.extend(
-                    Remote(block, memory, timeout, beside_parent=local) for block in blocks[local:]
+                    RayRemote(block, sources, timeout, evaluation=recipe.evaluation)
+                    if on_ray
+                    else Remote(block, memory, timeout, beside_parent=local)
+                    for block in blocks[local:]
                 )
                 for remote in self._remotes:
                     remote.send(encode((packed, remote.indices, expected)))
@@ -72,7 +79,7 @@ class BlockEnvs(Envs):
             self._buffers = Buffers(self.observation_layout, self.action_layout, n_envs, memory)
             self._ask("attach", n_envs, memory)
             for remote in self._remotes:
-                remote.position = self._buffers.position(remote.indices)
+                remote.attach(self._buffers)
         if seed is not None:
             self.action_space.seed(seed)
 

@@ -43,6 +43,9 @@ class Buffers:
         self.final_observation = tuple(next(arrays) for _ in observed)
         self.action = tuple(next(arrays) for _ in acted)
         self.reward, self.terminated, self.truncated, self._positions = arrays
+        flags = self.reward, self.terminated, self.truncated
+        self.results = (*self.observation, *self.final_observation, *flags)
+        """All that a block writes."""
 
     def position(self, block: range) -> np.ndarray:
         """Which env the block is running, and at what step: to name if the block falls silent."""

@@ -7,10 +7,19 @@ import sys
 from pathlib import Path
 
 _current_core = ctypes.CDLL(None).sched_getcpu if sys.platform == "linux" else None
+_share: int | None = None
+
+
+def keep_to(cores: int) -> None:
+    """For one of several workers on a machine."""
+    global _share
+    _share = cores
 
 
 def usable_cores() -> int:
     """The cores that this process may use, within its container's quota."""
+    if _share:
+        return _share
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

@@ -18,6 +18,7 @@ from canter.envs.vector.blocks import BlockEnvs, Crew
 from canter.envs.vector.cores import usable_cores
 from canter.envs.vector.foreign import ForeignEnvs
 from canter.envs.vector.interface import Envs
+from canter.envs.vector.on_ray import count_blocks
 from canter.envs.vector.probe import Trace, probe, timed_probe
 from canter.envs.vector.worker import MismatchError, TransferError
 from canter.errors import ConfigError
@@ -30,7 +31,7 @@ MAX_PYTHON_ENVS = 65_536
 class Placement(Settings):
     """Where Python envs run."""
 
-    backend: Literal["auto", "serial", "process"] = "auto"
+    backend: Literal["auto", "serial", "process", "ray"] = "auto"
     n_processes: Count | None = None
     timeout: Positive | None = None
 
@@ -71,7 +72,8 @@ def make_vec(
         env: An id, `module:Id`, a class, a factory, an `EnvConfig` or a vector env.
         n_envs: How many copies. One by default.
         seed: Seeds the first `reset`, each env from a stream of its own.
-        backend: `serial`, `process`, or `auto` for the faster of the two. Results are identical.
+        backend: `serial`, `process`, `auto` for the faster of the two, or `ray` for a cluster.
+            Results are identical.
         env_kwargs: Laid over the config's kwargs.
         wrappers: Applied after the config's wrappers.
         monitor_dir: A folder for a CSV file of each episode's raw return and length.
@@ -129,6 +131,11 @@ def open_envs(
             _refuse_shared_instance(recipe)
         return BlockEnvs(recipe, n_envs, seed, Crew(n_workers, local, placement.timeout, expected))
 
+    if placement.backend == "ray":
+        alone = registry.family_of(config.id) is registry.RETRO
+        wanted = n_envs if alone else placement.n_processes
+        blocks = count_blocks(n_envs, wanted, evaluation=recipe.evaluation)
+        return BlockEnvs(recipe, n_envs, seed, Crew(blocks, False, placement.timeout, None, True))
     if not placement.needs_timing(config, n_envs):
         return start(*_plan(config, n_envs, placement))
     seen = timed_probe(recipe)

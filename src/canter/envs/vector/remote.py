@@ -12,27 +12,59 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.vector.buffers import anonymous_file
+from canter.envs.vector.buffers import Buffers, anonymous_file
 from canter.envs.vector.channel import Channel, encode
 from canter.envs.vector.cores import keep_off_this_core
 from canter.envs.vector.worker import CLOSE_SECONDS
 from canter.errors import EnvError
 
 _PROGRAM = """\
-import json, sys
-sys.path[:], arguments, sys.argv[:] = json.loads(sys.argv[1])
-from canter.envs.vector.worker import main
-main(*arguments)
+import importlib, json, sys
+sys.path[:], module, arguments, sys.argv[:] = json.loads(sys.argv[1])
+importlib.import_module(module).main(*arguments)
 """
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START_SECONDS = 60.0
 """Added to the timeout while a worker imports and builds its envs."""
 
 
-class Remote:
-    """A block in a fresh interpreter: forking after JAX starts can hang, and re-running the main
-    script, as `multiprocessing` does, fails in notebooks and without a main guard.
+def launch(
+    module: str, descriptors: Sequence[int], shared: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    """Run `module.main(*descriptors, parent)` in a fresh interpreter, with `shared` open too.
+
+    Forking after JAX starts can hang, and re-running the main script, as `multiprocessing` does,
+    fails in notebooks and without a main guard.
     """
+    arguments = [list(map(str, sys.path)), module, [*descriptors, os.getpid()], sys.argv]
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _PROGRAM, json.dumps(arguments)],
+        stdin=subprocess.DEVNULL,
+        pass_fds=(*descriptors, *shared),
+        env=_ONE_THREAD | dict(os.environ),
+        start_new_session=True,  # Ctrl-C is for the parent, which then closes the workers.
+    )
+
+
+def kill(process: subprocess.Popen[bytes]) -> None:
+    """End a worker, and any process that its envs started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def fate(process: subprocess.Popen[bytes]) -> str:
+    """How a worker that has fallen silent ended."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(CLOSE_SECONDS)
+    kill(process)
+    code, names = process.returncode, {-member.value: member.name for member in signal.Signals}
+    cause = f"was killed by {names[code]}" if code in names else f"exited with code {code}"
+    return f"its process {cause}"
+
+
+class Remote:
+    """A block in a worker process."""
 
     def __init__(
         self, indices: range, buffers: int, timeout: float | None, *, beside_parent: bool
@@ -44,21 +76,17 @@ class Remote:
         theirs = their_reader, their_writer, anonymous_file()
         self._channel = Channel(reader, writer, theirs[2], parent=True)
         self._busy = True
-        arguments = [list(map(str, sys.path)), [*theirs, os.getpid()], sys.argv]
         try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, json.dumps(arguments)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=(*theirs, buffers),
-                env=_ONE_THREAD | dict(os.environ),
-                start_new_session=True,  # Ctrl-C is for the parent, which then closes the workers.
-            )
+            self.process = launch("canter.envs.vector.worker", theirs, [buffers])
         except BaseException:
             self._channel.close()
             raise
         finally:
             os.close(their_reader)
             os.close(their_writer)
+
+    def attach(self, buffers: Buffers) -> None:
+        self.position = buffers.position(self.indices)
 
     def send(self, encoded: bytes) -> None:
         self._busy = True
@@ -91,7 +119,7 @@ class Remote:
             elif self._timeout is not None:
                 allowed = self._timeout + (_START_SECONDS if self.position is None else 0)
                 if time.monotonic() - since > allowed:
-                    self._kill()
+                    kill(self.process)
                     raise EnvError(f"{place} timed out: no answer in {allowed:g} s.")
 
     def _place(self) -> str:
@@ -100,19 +128,7 @@ class Remote:
         return f"env {max(self.position[0], self.indices.start)}, at step {self.position[1]},"
 
     def _death(self) -> EnvError:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(CLOSE_SECONDS)
-        self._kill()
-        code = self.process.returncode
-        names = {-member.value: member.name for member in signal.Signals}
-        cause = f"was killed by {names[code]}" if code in names else f"exited with code {code}"
-        return EnvError(f"{self._place()} died: its process {cause}.")
-
-    def _kill(self) -> None:
-        """End the worker, and any process that its envs started."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        return EnvError(f"{self._place()} died: {fate(self.process)}.")
 
     @staticmethod
     def close_all(remotes: Sequence["Remote"], owner: int) -> None:
@@ -127,4 +143,4 @@ class Remote:
         for remote in remotes:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 remote.process.wait(max(0.0, deadline - time.monotonic()))
-            remote._kill()
+            kill(remote.process)

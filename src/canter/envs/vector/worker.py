@@ -41,8 +41,8 @@ class MismatchError(ConfigError):
     """The env does other things in a worker than in the parent."""
 
 
-def pack(recipe: Recipe) -> tuple[bytes, dict[str, bytes]]:
-    """The recipe and the env registry, for a process that has imported none of the user's code."""
+def pack(recipe: Any) -> tuple[bytes, dict[str, bytes]]:
+    """An object and the env registry, for a process that has imported none of the user's code."""
     registry = {}
     for env_id, spec in gymnasium.registry.items():
         with contextlib.suppress(Exception):  # Only an env that needs this spec will miss it.
@@ -68,44 +68,46 @@ def _create(pickled_creator: bytes, /, **kwargs: Any) -> Any:
     return creator(**kwargs)
 
 
-def _unpack(pickled_recipe: bytes, registry: dict[str, bytes]) -> Recipe:
+def unpack(pickled: bytes, registry: dict[str, bytes]) -> Any:
     # Modules that are imported from here on register their ids a second time.
     warnings.filterwarnings("ignore", ".*Overriding environment")
     for env_id, spec in registry.items():
         with contextlib.suppress(Exception):
             gymnasium.registry[env_id] = pickle.loads(spec)
     try:
-        recipe: Recipe = pickle.loads(pickled_recipe)
+        return pickle.loads(pickled)
     except Exception as error:
         raise TransferError.caused_by(error) from error
-    return recipe
+
+
+def open_block(packed: tuple[bytes, dict[str, bytes]], indices: range, expected: Any) -> Block:
+    recipe: Recipe = unpack(*packed)
+    if expected and probe(recipe, expected.steps).trace != expected:
+        raise MismatchError(
+            f"{recipe.config.name} behaves differently in a fresh process, so its envs run "
+            "serially. If this program changes a module or a class that the env reads, "
+            "do that in the env's initializer."
+        )
+    return Block(recipe, indices)
 
 
 def main(reader: int, writer: int, memory: int, parent: int) -> None:
     # A scheduler signals every process, and the parent still needs its envs for a checkpoint.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    threading.Thread(target=_outlive_no_parent, args=(parent,), daemon=True).start()
+    outlive_no_parent(parent)
     for descriptor in (reader, writer, memory):
         os.set_inheritable(descriptor, False)
     channel = Channel(reader, writer, memory, parent=False)
     with contextlib.suppress(EOFError, BrokenPipeError):
-        packed, indices, expected = _next_request(channel)
         try:
-            recipe = _unpack(*packed)
-            if expected and probe(recipe, expected.steps).trace != expected:
-                raise MismatchError(
-                    f"{recipe.config.name} behaves differently in a fresh process, so its envs run "
-                    "serially. If this program changes a module or a class that the env reads, "
-                    "do that in the env's initializer."
-                )
-            block = Block(recipe, indices)
+            block = open_block(*_next_request(channel))
         except CanterError as error:
             channel.send(encode((False, error)))
             return
         with contextlib.closing(block):
             request = "traits", ()
             while request[0] != "close":
-                channel.send(_answer(block, *request))
+                channel.send(answer(block, *request))
                 request = _next_request(channel)
 
 
@@ -116,7 +118,7 @@ def _next_request(channel: Channel) -> Any:
     return channel.receive()
 
 
-def _answer(block: Block, method: str, arguments: tuple[Any, ...]) -> bytes:
+def answer(block: Block, method: str, arguments: tuple[Any, ...]) -> bytes:
     try:
         result = getattr(block, method)(*arguments)
     except (CanterError, AttributeError) as error:
@@ -129,9 +131,13 @@ def _answer(block: Block, method: str, arguments: tuple[Any, ...]) -> bytes:
         return encode((False, EnvError(f"{message} Leave it out, or use backend='serial'.")))
 
 
-def _outlive_no_parent(parent: int) -> None:
+def outlive_no_parent(parent: int) -> None:
     """End this process and its children when the parent is gone, even if an env is stuck."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    time.sleep(CLOSE_SECONDS)
-    os.killpg(0, signal.SIGKILL)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        time.sleep(CLOSE_SECONDS)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,73 @@
+"""Training agents to their planned length, with progress on show."""
+
+import collections
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from canter import runs
+from canter.cli.progress import show_progress
+from canter.cli.settings import env_config, eval_env_config
+from canter.envs.config import merged
+from canter.errors import ConfigError
+from canter.training.agent import Agent, learn_together
+from canter.training.reports import Report
+from canter.training.saved_run import require_run
+
+
+def reopen(run: Path, env: str | None, assigned: Mapping[str, Any]) -> Agent:
+    """`assigned` holds what `--set` and `--steps` change."""
+    require_run(run)
+    saved = runs.read_config(run / runs.CONFIG)
+    layers = [(str(run / runs.CONFIG), settings := merged(saved, assigned))]
+    changes = {name: settings[name] for name in assigned.keys() - {"env", "eval_env"}}
+    agent = Agent.resume(run, env_config(layers, env), eval_env=eval_env_config(layers), **changes)
+    total = agent.planned_steps
+    if total is None or (total < agent.learned_steps and total != saved.get("steps")):
+        agent.close()
+        raise ConfigError(f"{run} has taken {agent.steps:,} steps. Give a higher total: --steps N.")
+    return agent
+
+
+def is_complete(agent: Agent) -> bool:
+    if agent.learned_steps < (agent.planned_steps or 0):
+        return False
+    print(f"{agent.run_dir} is complete, at {agent.steps:,} steps. For more, raise --steps.")
+    return True
+
+
+def finish(agents: Sequence[Agent], group: Path, manner: str = "") -> bool:
+    """The result is whether all got to their end. The progress on show is that of the first."""
+    first, seeds = agents[0], ", ".join(str(agent.seed) for agent in agents)
+    total, envs = first.planned_steps or 0, f"{first.n_envs} env{'s' * (first.n_envs > 1)}"
+    manner = f", from step {first.steps:,}" if first.steps else manner
+    print(
+        f"{first.algorithm.name()} on {first.env.name}{manner}: {total:,} steps, {envs}, "
+        f"{first.backend} backend, seed{'s' * (len(agents) > 1)} {seeds}",
+        flush=True,
+    )
+    last: collections.deque[Report] = collections.deque(maxlen=1)
+    try:
+        with show_progress(first.steps, total) as show:
+            diverged = learn_together(agents, None, [[show, last.append]])
+    except (KeyboardInterrupt, SystemExit):
+        say_stopped(group, first)
+        raise
+    for error in diverged.values():
+        raise error
+    for agent in agents:
+        if agent.learned_steps < total:
+            say_stopped(group, agent)
+            return False
+    print(f"Trained for {last[0].steps:,} steps in {last[0].seconds:.1f} s.")
+    if last[0].evaluation and len(agents) == 1:
+        print(f"Final evaluation: {last[0].evaluation}")
+    print(f"The run is in {group}" if first.run_dir == group else "")
+    return True
+
+
+def say_stopped(group: Path, agent: Agent | None = None) -> None:
+    print(f"Stopped{f' at {agent.steps:,} steps' if agent else ''}. The run so far is in {group}")
+    if not (agent and agent.run_dir) or runs.checkpoints(agent.run_dir):
+        print(f"To go on: canter resume {shlex.quote(str(group))}")

@@ -1,0 +1,117 @@
+"""Several seeds of one run."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from canter import runs
+from canter.cli.finish import finish, is_complete, say_stopped
+from canter.errors import ConfigError
+from canter.files import write_yaml
+from canter.intervals import mean_and_margin
+from canter.settings import Count, Settings
+from canter.training.agent import Agent
+from canter.training.convoy import default_width
+from canter.training.plan import Plan
+from canter.training.spread import finish_all
+
+_SCORES = {"eval/mean_reward": "Final evaluation", "rollout/ep_rew_mean": "Final training return"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread(Settings):
+    """Where the seeds train."""
+
+    jobs: Count | None = None
+    ray: str | None = None
+    together: Count | None = None
+
+    @classmethod
+    def of(cls, *texts: Any) -> "Spread":
+        return cls(*texts)
+
+    @property
+    def in_workers(self) -> bool:
+        return self.ray is not None or (self.jobs or 1) > 1
+
+    def check(self, *, several: bool) -> None:
+        if self != Spread() and not several:
+            raise ConfigError("--jobs, --ray and --together share out seeds, so they need --seeds.")
+        if self.in_workers and self.together:
+            raise ConfigError("--together trains in this process, so it takes no --jobs or --ray.")
+
+
+def lay_out(group: Path, plan: Plan, count: int) -> None:
+    """A folder with only a config resumes from the start."""
+    with runs.claim(group):
+        for seed in range(first := plan.run.seed or 0, first + count):
+            runs.seed_folder(group, seed).mkdir()
+            config = plan.with_settings(seed=seed).config()
+            write_yaml(runs.seed_folder(group, seed) / runs.CONFIG, config)
+
+
+def finish_seeds(group: Path, reopen: Callable[[Path], Agent], spread: Spread) -> None:
+    folders = runs.seed_folders(group)
+    if spread.in_workers:
+        reopen(folders[0]).close()  # Bad settings fail here, and the env's code is loaded.
+        print(f"Training {len(folders)} seeds in workers.", flush=True)
+        try:
+            finish_all(folders, reopen, spread.jobs, spread.ray, _tell)
+        except (KeyboardInterrupt, SystemExit):
+            say_stopped(group)
+            raise
+        if not all(map(_reached_its_end, folders)):
+            say_stopped(group)
+            return
+    elif not _finish_here(group, list(folders), reopen, spread.together):
+        return
+    _summarize(folders)
+    print(f"The runs are in {group}")
+
+
+def _finish_here(
+    group: Path, due: list[Path], reopen: Callable[[Path], Agent], width: int | None
+) -> bool:
+    while due:
+        with contextlib.ExitStack() as closing:
+            agents = [closing.enter_context(reopen(due.pop(0)))]
+            if agents[0].backend == "compiled":
+                width = width or default_width(agents[0].device)
+                while due and len(agents) < width:
+                    agents.append(closing.enter_context(reopen(due.pop(0))))
+            agents = [agent for agent in agents if not is_complete(agent)]
+            if agents and not finish(agents, group):
+                return False
+    return True
+
+
+def _last_row(folder: Path) -> dict[str, float]:
+    return (runs.read_progress(folder) or [{}])[-1]
+
+
+def _reached_its_end(folder: Path) -> bool:
+    return _last_row(folder).get(runs.STEPS, 0) >= runs.read_config(folder / runs.CONFIG)["steps"]
+
+
+def _tell(folder: Path, loss: str | None) -> None:
+    steps = _last_row(folder).get(runs.STEPS, 0)
+    news = f"lost its worker, and goes to another: {loss}" if loss else f"ended at {steps:,} steps"
+    print(f"{folder.name} {news}", flush=True)
+
+
+def _summarize(folders: Sequence[Path]) -> None:
+    """Of the final evaluations, or where there are none, of the last training returns."""
+    rows = list(map(_last_row, folders))
+    for key, title in _SCORES.items():
+        if None in (scores := [row.get(key) for row in rows]):
+            continue
+        for folder, score in zip(folders, scores, strict=True):
+            print(f"  {folder.name:18}{score:12.2f}")
+        mean, margin = mean_and_margin(scores)
+        interval = f", 95% interval {mean - margin:.2f} to {mean + margin:.2f}"
+        count = f"{len(folders)} seed{'s' * (len(folders) > 1)}"
+        print(f"{title} over {count}: mean {mean:.2f}{'' if math.isnan(margin) else interval}")
+        return

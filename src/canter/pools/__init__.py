@@ -1,0 +1,1 @@
+"""Long-lived workers that train whole runs: in this process, in others, or on a Ray cluster."""

@@ -1,0 +1,86 @@
+"""Workers in processes on this machine, which share its cores evenly."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from canter.envs.vector import worker
+from canter.envs.vector.cores import usable_cores
+from canter.envs.vector.remote import fate, kill, launch
+from canter.pools.interface import Lost, Pool, Servant
+
+_CLOSE_SECONDS = 30.0
+"""Long enough for a worker to write a checkpoint."""
+
+
+class Processes(Pool):
+    def __init__(self, make: Callable[[], Any], size: int) -> None:
+        super().__init__(size)
+        self._start_request = "start", (worker.pack(make), max(1, usable_cores() // size))
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._connections: dict[int, Connection] = {}
+        try:
+            for number in range(size):
+                self._launch(number)
+            for number in range(size):
+                self._post(number, self._start_request)
+        except BaseException:
+            self.close()
+            raise
+
+    def _launch(self, number: int) -> None:
+        mine, theirs = socket.socketpair()
+        with theirs:
+            self._connections[number] = Connection(mine.detach())
+            self._processes[number] = launch(__name__, [theirs.fileno()])
+
+    def send(self, number: int, method: str, *arguments: Any) -> None:
+        self._post(number, (method, arguments))
+
+    def _post(self, number: int, request: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `_next` will find that it is gone.
+            self._connections[number].send(request)
+
+    def _next(self) -> tuple[int, Any]:
+        while True:
+            ready = wait(self._connections.values(), timeout=1)
+            for number, connection in self._connections.items():
+                if connection in ready:
+                    with contextlib.suppress(EOFError, OSError):
+                        return number, connection.recv()
+                elif self._processes[number].poll() is None:
+                    continue
+                reason = fate(self._processes[number])
+                connection.close()
+                self._launch(number)
+                self._post(number, self._start_request)
+                return number, Lost(reason)
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.terminate()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        try:
+            for process in self._processes.values():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(max(0.0, deadline - time.monotonic()))
+        finally:
+            for process in self._processes.values():
+                kill(process)
+            for connection in self._connections.values():
+                connection.close()
+
+
+def main(descriptor: int, parent: int) -> None:
+    """SIGTERM keeps its default, so that a run which is training writes its checkpoint."""
+    worker.outlive_no_parent(parent)
+    os.set_inheritable(descriptor, False)
+    connection, servant = Connection(descriptor), Servant()
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(servant):
+        while True:
+            connection.send(servant.answer(*connection.recv()))

@@ -1,0 +1,89 @@
+"""What a worker does for a study: train runs to a number of steps, and score them."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from canter.errors import ConfigError
+from canter.evaluation import Evaluation
+from canter.policy import Policy
+from canter.training.agent import Agent, learn_together
+from canter.tuning.start import Changes, Start
+
+RunKey = tuple[int, int]
+"""The number of an entry, and a seed."""
+
+
+class Failure(NamedTuple):
+    """Settings that do not work. That is a result, and no reason to stop a study."""
+
+    outcome: str
+    reason: str
+
+
+@dataclasses.dataclass
+class _Run:
+    agent: Agent
+    evaluate: Callable[[Policy], Evaluation]
+
+
+class Trainer:
+    """It lives as long as the study, and so do the programs that it has compiled."""
+
+    def __init__(self, start: Start, width: int) -> None:
+        self._start, self._width = start, width
+        self._runs: dict[RunKey, _Run] = {}
+
+    def advance(
+        self, wanted: Mapping[RunKey, Changes], steps: int, last: bool
+    ) -> dict[RunKey, float | Failure]:
+        """Train each wanted run for `steps` more. Any other that is open has been given up."""
+        self._close([key for key in self._runs if key not in wanted])
+        keys = list(wanted)
+        results: dict[RunKey, float | Failure] = {}
+        for first in range(0, len(keys), self._width):
+            failed = {
+                entry for (entry, _), result in results.items() if isinstance(result, Failure)
+            }
+            batch = [key for key in keys[first : first + self._width] if key[0] not in failed]
+            results |= self._advance({key: wanted[key] for key in batch}, steps)
+            self._close(batch if last else [])
+        return results
+
+    def _advance(
+        self, batch: Mapping[RunKey, Changes], steps: int
+    ) -> dict[RunKey, float | Failure]:
+        results: dict[RunKey, float | Failure] = {}
+        for key in batch.keys() - self._runs.keys():
+            try:
+                self._open(key, batch[key])
+            except ConfigError as error:
+                if not batch[key]:
+                    raise
+                results[key] = Failure("invalid", str(error))
+        runs = {key: self._runs[key] for key in batch if key not in results}
+        errors = learn_together([run.agent for run in runs.values()], steps)
+        for key, run in runs.items():
+            if run.agent in errors:
+                results[key] = Failure("diverged", str(errors[run.agent]))
+            else:
+                results[key] = run.evaluate(run.agent.policy).mean
+        return results
+
+    def _open(self, key: RunKey, changes: Changes) -> None:
+        own = self._start.changed(changes)
+        settings: dict[str, Any] = vars(own.run) | {"seed": key[1], "eval_freq": 0}
+        agent = Agent(own.algorithm, own.env, eval_env=own.eval_env, **settings)
+        try:
+            self._runs[key] = _Run(agent, agent.evaluator())
+        except BaseException:
+            agent.close()
+            raise
+
+    def _close(self, keys: list[RunKey]) -> None:
+        for key in keys:
+            if key in self._runs:
+                self._runs.pop(key).agent.close()
+
+    def close(self) -> None:
+        self._close(list(self._runs))
