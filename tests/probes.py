@@ -1,5 +1,6 @@
 """Small envs whose right answers are known. Workers import this module, so it avoids JAX."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -325,3 +326,25 @@ class Recall(gymnasium.Env):
     def step(self, action):
         self.t += 1
         return np.float32([0]), float(self.t == 4 and action == self.cue), self.t == 4, False, {}
+
+
+class Paying(Constant):
+    """One-step episodes that pay `pay`, or 9 on a `lucky` seed.
+
+    The first step that finds the file `fatal` removes it and kills its process.
+    """
+
+    def __init__(self, pay=0.0, lucky=(), fatal=None):
+        super().__init__(length=1)
+        self.pay, self.lucky, self.fatal = pay, lucky, fatal
+
+    def reset(self, *, seed=None, options=None):
+        self.reward = 9 if seed in self.lucky else self.pay
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        with contextlib.suppress(TypeError, FileNotFoundError):
+            Path(self.fatal).unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        observation, _, *rest = super().step(action)
+        return observation, self.reward, *rest

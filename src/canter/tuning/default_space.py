@@ -1,7 +1,8 @@
 """What is searched unless the user says otherwise.
 
 Numbers cost nothing to change, but each combination of the settings that fix shapes is compiled.
-Those get two choices each.
+Those get two choices each. PPO and A2C keep their networks: 128 by 128 would take three times as
+long as their usual 64 by 64.
 """
 
 from typing import Any
@@ -24,16 +25,13 @@ def default_space(plan: Plan) -> dict[str, Any]:
         "learning_rate": _log(5e-5, 5e-3),
         "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
     }
-    off_policy = isinstance(algorithm, OffPolicy)
-    space |= _off_policy(algorithm) if off_policy else _on_policy(algorithm, plan.run.n_envs)
+    if not isinstance(algorithm, OffPolicy):
+        return space | _on_policy(algorithm, plan.run.n_envs)
     if algorithm.network is None and not any(map(is_image, plan.task.observations.leaves)):
-        own = algorithm.net_arch
-        own = (
-            own if isinstance(own, dict) else algorithm.architecture(plan.task.preprocessor).hidden
-        )
-        widest = max(own["pi"] if isinstance(own, dict) else own, default=0)
-        space["net_arch"] = [own, [64, 64] if not 64 <= widest < 128 else [128 << off_policy] * 2]
-    return space
+        hidden = algorithm.architecture(plan.task.preprocessor).hidden
+        other = [256, 256] if 64 <= max(hidden, default=0) < 128 else [64, 64]
+        space["net_arch"] = [algorithm.net_arch or hidden, other]
+    return space | _off_policy(algorithm)
 
 
 def _on_policy(algorithm: Any, n_envs: int) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class Start:
 
 def _over(old: Any, new: Any) -> Any:
     if isinstance(old, Linear) and type(new) in (int, float) and old.start:
-        return Linear(new, old.end * new / old.start, old.steps)
+        return Linear(new, new * (old.end / old.start), old.steps)
     if not (isinstance(old, Settings) and isinstance(new, Mapping)):
         return new
     fields = {name: _over(x, new[name]) if name in new else x for name, x in vars(old).items()}
