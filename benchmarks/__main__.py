@@ -5,11 +5,13 @@ import fnmatch
 import importlib.metadata
 import platform
 
-from benchmarks import command, runs, training, tuning, vector
+from benchmarks import command, rescue, runs, training, tuning, vector
 from canter.envs.vector.cores import usable_cores
 
 CASES = {
-    name: module for module in (training, command, vector, runs, tuning) for name in module.CASES
+    name: module
+    for module in (training, command, vector, runs, tuning, rescue)
+    for name in module.CASES
 }
 PACKAGES = "canter", "jax", "gymnasium", "stable-baselines3", "sbx-rl", "torch"
 

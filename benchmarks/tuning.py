@@ -14,12 +14,11 @@ from pathlib import Path
 
 from benchmarks.process import run_python
 
-CASES = {"tuning": {}, "tuning-wide": {"net_arch": [[64, 64], [128, 128]]}}
-"""What each adds to the space."""
+CASES = ["tuning"]
 ENV, TRIALS, STEPS, N_ENVS, EVALUATIONS, EPISODES = "Pendulum-v1", 32, 100_000, 4, 4, 5
 
 
-def draw_trials(extra):
+def draw_trials():
     import canter
     from canter.training.plan import make_plan
     from canter.tuning.default_space import default_space
@@ -32,7 +31,7 @@ def draw_trials(extra):
         return dimension["low"] * (dimension["high"] / dimension["low"]) ** rng.random()
 
     space = default_space(make_plan(canter.PPO(n_steps=512), ENV, {"n_envs": N_ENVS}))
-    return [{name: draw(each) for name, each in (space | extra).items()} for _ in range(TRIALS)]
+    return [{name: draw(each) for name, each in space.items()} for _ in range(TRIALS)]
 
 
 def tune_canter(trials, backend):
@@ -47,11 +46,7 @@ def tune_canter(trials, backend):
 def tune_zoo(trials):
     from rl_zoo3 import hyperparams_opt, train
 
-    def sample(trial, *_):
-        settings = dict(trials[trial.number % TRIALS])
-        return {"policy_kwargs": {"net_arch": settings.pop("net_arch", [64, 64])}, **settings}
-
-    hyperparams_opt.HYPERPARAMS_SAMPLER["ppo"] = sample
+    hyperparams_opt.HYPERPARAMS_SAMPLER["ppo"] = lambda trial, *_: trials[trial.number % TRIALS]
     sys.argv[1:] = (
         f"--algo ppo --env {ENV} -conf zoo.yml -optimize --max-total-trials {TRIALS} --verbose 0 "
         f"--sampler random --pruner none --n-evaluations {EVALUATIONS} --eval-episodes {EPISODES} "
@@ -72,7 +67,7 @@ def scores(journal):
 def compare(name: str, repeats: int, *, peers: bool) -> None:
     from canter.envs.vector.cores import usable_cores
 
-    trials, root = json.dumps(draw_trials(CASES[name])), Path(__file__).parents[1]
+    trials, root = json.dumps(draw_trials()), Path(__file__).parents[1]
     program = f"import sys; sys.path.append({str(root)!r}); import {__name__} as b; b.main()"
     zoo = {ENV: {"policy": "MlpPolicy", "n_timesteps": STEPS, "n_envs": N_ENVS}}
     results: dict[str, list] = {}

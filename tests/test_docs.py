@@ -59,6 +59,7 @@ def settings_table(title, classes):
 
 def settings_page():
     from canter.training.plan import RunSettings
+    from canter.tuning.options import StudySettings
 
     tables = {
         "Every run": [RunSettings],
@@ -68,6 +69,7 @@ def settings_page():
         "Prioritized": [canter.Prioritized],
         "Hindsight": [canter.Hindsight],
         "Action noise": [canter.NormalNoise, canter.OrnsteinUhlenbeckNoise],
+        "Studies": [StudySettings],
     }
     return "\n".join([INTRODUCTION, *itertools.starmap(settings_table, tables.items())])
 

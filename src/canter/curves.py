@@ -11,12 +11,13 @@ import numpy as np
 from canter import runs
 from canter.envs.registry import needs_extra
 from canter.errors import ConfigError, unknown
+from canter.importing import UNWRITABLE
 from canter.intervals import mean_and_margin
 
 AXES = {"steps": (runs.STEPS, "env steps"), "time": ("time/time_elapsed", "seconds")}
 RETURN = "rollout/ep_rew_mean"
 _TITLES = {RETURN: "training return", "eval/mean_reward": "evaluation return"}
-_NO_EFFECT = {"seed", "eval_freq", "log_freq", "log_infos", "checkpoint_freq", "keep_checkpoints"}
+_NO_EFFECT = {"seed", *runs.BOOKKEEPING}
 _POINTS = 500
 
 
@@ -73,7 +74,7 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
         if isinstance(value, dict) and f"{prefix}{name}" in ("env", "env.kwargs"):
             yield from _flat(value, f"{prefix}{name}.")
         else:
-            yield f"{prefix}{name}", value
+            yield f"{prefix}{name}", value.get(UNWRITABLE, value) if type(value) is dict else value
 
 
 def _label(settings: dict[str, Any], every: list[dict[str, Any]], count: int) -> str:

@@ -30,6 +30,8 @@ CONFIG, POLICY, BEST = "config.yaml", "policy.safetensors", "best.safetensors"
 PROGRESS, EVALUATIONS, CHECKPOINTS = "progress.jsonl", "evaluations.npz", "checkpoint"
 STEPS = "time/total_timesteps"
 CONFIG_FORMAT = 1
+BOOKKEEPING = "eval_freq", "log_freq", "log_infos", "checkpoint_freq", "keep_checkpoints"
+"""The settings that have no effect on what is learned."""
 _LOCK, _STOP = ".lock", "stop"
 _log = logging.getLogger("canter")
 

@@ -173,7 +173,7 @@ def test_divergence_has_its_own_error_and_keeps_the_good_policy(algorithm, backe
         )
         with pytest.raises(DivergedError, match="Lower learning_rate"):
             agent.learn(2000)
-    assert len(good) == 3
+    assert len(good) == 5
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.safetensors")} == good
 
 

@@ -83,3 +83,10 @@ def test_what_a_file_cannot_hold_is_refused_rather_than_dropped(config):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ConfigError, match=message):
         EnvConfig("CartPole-v1", **options)
+
+
+def test_tuples_and_paths_in_kwargs_come_back_from_a_file_as_they_were(tmp_path):
+    kwargs = {"goal": (1, (2, 3)), "walls": [(0, 1)], "map": tmp_path, "plain": [1]}
+    config = EnvConfig("A-v0", kwargs=kwargs, wrappers=[("a:B", kwargs)], resize=(4, 4))
+    write_yaml(tmp_path / "a.yaml", config.to_dict())
+    assert EnvConfig.from_dict(read_yaml(tmp_path / "a.yaml")) == config

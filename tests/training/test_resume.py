@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 
 import canter
 from canter import Agent, CheckpointError, ConfigError, EnvConfig, EveryStep, Linear
-from canter.files import read_yaml
+from canter.files import read_yaml, write_yaml
 from canter.runs import checkpoints
 from canter.training import checkpoint_file, journal
 from tests.algorithms.small import SMALL
@@ -301,3 +301,13 @@ def test_checkpoints_of_format_1_still_resume(name, caplog):
         np.testing.assert_equal(agent.policy.weights, saved.weights)
         assert agent.steps == saved.origin["steps"] > 0
     assert "could not be brought back" not in caplog.text
+
+
+def test_the_versions_that_began_a_run_stay_on_record(run):
+    began = read_yaml(run / "config.yaml") | {"versions": {"git": "abc"}}
+    write_yaml(run / "config.yaml", began)
+    for _ in range(2):
+        with Agent.resume(run, eval_freq=0) as agent:
+            agent.learn(2)
+    versions = read_yaml(run / "config.yaml")["versions"]
+    assert (versions["canter"], versions["before"]) == (canter.__version__, {"git": "abc"})

@@ -17,8 +17,8 @@ from tests.algorithms.small import SMALL, classic
 from tests.probes import Bits, Target
 
 
-def study(algorithm, env=Target, space=None, held=(), **settings):
-    return Study(algorithm, env, None, {"steps": 10} | settings, held, space, StudySettings())
+def study(algorithm, env=Target, space=None, held=None, **settings):
+    return Study(algorithm, env, None, {"steps": 10} | settings, held or {}, space, StudySettings())
 
 
 def draws(space, count):
@@ -49,7 +49,7 @@ def test_hindsight_and_action_noise_are_searched():
     noises = [made.start.changed(each).algorithm.action_noise for each in draws(made.space, 9)]
     assert {type(noise) for noise in noises} == {canter.NormalNoise, canter.OrnsteinUhlenbeckNoise}
     assert len({noise.sigma for noise in noises}) == 9
-    made = study(canter.DQN(replay="hindsight"), Bits)
+    made = study(canter.DQN(replay="hindsight"), Bits, held={"replay": "hindsight"})
     replays = {made.start.changed(each).algorithm.replay for each in draws(made.space, 40)}
     assert len(replays) == 6
 
@@ -64,7 +64,7 @@ def test_a_users_space_narrows_replaces_and_leaves_out():
     gamma:
     env: {kwargs: {centre: [1, 2]}}
     """
-    made = study(PPO(), space=parse_yaml(text, ""), held=["ent_coef"])
+    made = study(PPO(), space=parse_yaml(text, ""), held={"ent_coef": 0})
     assert {"clip_range", "env.kwargs.centre"} <= made.space.dimensions.keys()
     for changes in draws(made.space, 10):
         own = made.start.changed(changes)
@@ -120,4 +120,4 @@ def test_fresh_seeds_are_never_a_trials_and_marks_rise_to_the_end(seed, steps, e
 )
 def test_a_bad_space_is_named_before_any_trial(space, message):
     with pytest.raises(ConfigError, match=message):
-        study(PPO(), space=space, held=["ent_coef"])
+        study(PPO(), space=space, held={"ent_coef": 0})

@@ -42,7 +42,7 @@ def tune(
     described, eval_env = env_config(layers, env), eval_env_config(layers)
     runs.announce_imports(described, eval_env)
     runs.network_modules(settings)
-    held = [*given, *(assignment.partition("=")[0].strip() for assignment in assignments)]
+    held = dict(layers).get("--set", {}) | given
     try:
         study = Study(
             name, described, eval_env, settings, held, space and read_yaml(space), options

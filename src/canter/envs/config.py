@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,8 @@ from canter.arrays import detached
 from canter.errors import ConfigError
 from canter.importing import UNWRITABLE, module_of, reference, unwritable
 from canter.settings import Count, Settings
+
+_TUPLE, _PATH = "python_tuple", "python_path"
 
 
 class WrapperConfig(NamedTuple):
@@ -111,7 +113,7 @@ class EnvConfig(Settings):
             )
         if "id" not in data:
             raise ConfigError("the env settings have no 'id'.")
-        return cls(**{str(name): value for name, value in data.items()})
+        return cls(**{str(name): _typed(value) for name, value in data.items()})
 
     def to_dict(self) -> dict[str, Any]:
         data = {name: getattr(self, name) for name in self.names()}
@@ -121,7 +123,8 @@ class EnvConfig(Settings):
             {name: kwargs} if isinstance(name := reference(wrapper), str) and kwargs else name
             for wrapper, kwargs in self.wrappers
         ]
-        return {name: _plain(value) for name, value in data.items()}
+        own = {name: list(data[name]) for name in data if type(data[name]) is tuple}
+        return {name: _plain(value) for name, value in (data | own).items()}
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -205,12 +208,26 @@ def _plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, PurePath):
-        return str(value)
+        return {_PATH: str(value)}
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
         return {key: _plain(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return [_plain(item) for item in value]
+        items = [_plain(item) for item in value]
+        return items if type(value) is list else {_TUPLE: items}
     return unwritable(value)
+
+
+def _typed(value: Any) -> Any:
+    """The reverse of `_plain`. To an env, `[0, 1]` is not `(0, 1)`."""
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {_TUPLE} and isinstance(value[_TUPLE], list):
+        return tuple(_typed(value[_TUPLE]))
+    if value.keys() == {_PATH} and isinstance(value[_PATH], str):
+        return Path(value[_PATH])
+    return {key: _typed(item) for key, item in value.items()}
 
 
 def _find_unwritable(value: Any) -> str | None:

@@ -13,6 +13,7 @@ from canter.envs.vector import worker
 from canter.envs.vector.cores import usable_cores
 from canter.envs.vector.remote import fate, kill, launch
 from canter.pools.interface import Lost, Pool, Servant
+from canter.signals import sigterm_raised
 
 _CLOSE_SECONDS = 30.0
 """Long enough for a worker to write a checkpoint."""
@@ -77,10 +78,14 @@ class Processes(Pool):
 
 
 def main(descriptor: int, parent: int) -> None:
-    """SIGTERM keeps its default, so that a run which is training writes its checkpoint."""
+    """On SIGTERM, a run that is training writes its checkpoint, and all envs are closed."""
     worker.outlive_no_parent(parent)
     os.set_inheritable(descriptor, False)
     connection, servant = Connection(descriptor), Servant()
-    with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(servant):
+    with (
+        sigterm_raised(),
+        contextlib.suppress(EOFError, ConnectionError),
+        contextlib.closing(servant),
+    ):
         while True:
             connection.send(servant.answer(*connection.recv()))

@@ -18,6 +18,7 @@ from canter.evaluation import Evaluation
 from canter.networks.weights import unpack
 from canter.policy import Policy, as_batch, as_inputs
 from canter.settings import Natural, checked
+from canter.signals import signals_deferred
 from canter.training import learner, saved_run
 from canter.training.assembly import open_collector
 from canter.training.callbacks import Callbacks, Group
@@ -32,7 +33,6 @@ from canter.training.recorders import LogInfos
 from canter.training.reports import Report, crossed
 from canter.training.run_folder import RunFolder
 from canter.training.runtime import prepare_jax
-from canter.training.signals import signals_deferred
 
 _IN_PLACE: Any = object()
 
@@ -199,8 +199,6 @@ class Agent:
     def _turns(self, steps: int | None, callbacks: Callbacks) -> Generator[None, None, None]:
         """`learn`, with a pause after each report."""
         self._require_open()
-        if self._learning:
-            raise ConfigError("learn cannot be called from one of its own callbacks.")
         group = Group(self._infos if self._plan.run.log_infos else None, callbacks)
         if group.needs_evaluation and not self._evaluate:
             if self._plan.run.eval_freq == 0:
@@ -369,6 +367,10 @@ def learn_together(
     convoy = Convoy([each for each in collectors if isinstance(each, CompiledCollector)])
     turns = {x: x._turns(steps, own) for x, own in itertools.zip_longest(agents, callbacks)}
     diverged = {}
+    for agent in agents:
+        if agent._learning:
+            raise ConfigError("learn cannot be called from one of its own callbacks.")
+        agent._loop.collector.interrupted = False
 
     def interrupt() -> None:
         for collector in collectors:
@@ -376,8 +378,7 @@ def learn_together(
 
     with signals_deferred(interrupt), contextlib.ExitStack() as ending:
         ending.enter_context(convoy.travelling())
-        for agent, turn in turns.items():
-            agent._loop.collector.interrupted &= agent._learning
+        for turn in turns.values():
             ending.callback(turn.close)
         while turns:
             for agent, turn in list(turns.items()):

@@ -27,6 +27,7 @@ class Convoy:
     def __init__(self, members: Sequence["CompiledCollector"]) -> None:
         self.members = list(members)
         self._waiting: dict[CompiledCollector, tuple[int, Any]] = {}
+        self._horizon = 0
 
     @contextlib.contextmanager
     def travelling(self) -> Iterator[None]:
@@ -46,6 +47,11 @@ class Convoy:
         self, asker: "CompiledCollector", program: Callable[..., Any], cycles: int, horizon: int
     ) -> tuple[int, Any] | None:
         """The cycles that were run and the result of `program`. None if `asker` has no company."""
+        if self._waiting and horizon != self._horizon:  # Its schedules are not theirs.
+            self._waiting.pop(asker, None)
+            self.leave(asker)
+            asker.convoy = None
+            return None
         if asker in self._waiting:
             return self._waiting.pop(asker)
         company = [
@@ -63,7 +69,7 @@ class Convoy:
         stacked = asker.put(jax.tree.map(lambda *each: np.stack(each), *operands))
         env, task, _ = asker.kind
         results = _batched(program)(env, task, *stacked, np.int32(cycles), np.float32(horizon))
-        results = jax.tree.map(np.asarray, results)
+        results, self._horizon = jax.tree.map(np.asarray, results), horizon
         for index, member in enumerate(company):
             self._waiting[member] = cycles, jax.tree.map(lambda x, i=index: x[i, ...], results)
         return self._waiting.pop(asker)

@@ -188,7 +188,8 @@ class HostCollector(Collector):
             seen, action, extra, first, step = jax.tree.map(operator.itemgetter(time), taken)
             self._taken.append((seen, action, extra, first, Step._make((*step[:5], (), step[5]))))
         self._observation, self._first = notes["observation"], notes["first"]
-        self._carry, self._noise = notes["carry"], self._noise_stream()
+        self._carry = {name: notes["carry"].get(name, x) for name, x in self._carry.items()}
+        self._noise = self._noise_stream()
         began = [self._tick - origin.steps for origin in origins]
         self._journal = Journal(self._tick - self.progress, began, notes["actions"])
 

@@ -13,7 +13,7 @@ from canter import runs
 from canter.envs.monitor import Monitor
 from canter.envs.vector.make import open_monitor
 from canter.errors import PolicyFileError
-from canter.files import remove_drafts, write_atomically, write_yaml
+from canter.files import read_yaml, remove_drafts, write_atomically, write_yaml
 from canter.policy import Policy
 from canter.policy_file import PolicyFile
 from canter.training.checkpoint_file import write_checkpoint
@@ -44,9 +44,16 @@ class RunFolder:
         self._best = -math.inf
 
     def write_config(self, plan: Plan) -> None:
-        if plan is not self._written:
-            write_yaml(self.path / runs.CONFIG, plan.config())
-            self._written = plan
+        """Any other versions that the run has had stay on record."""
+        if plan is self._written:
+            return
+        path, config = self.path / runs.CONFIG, plan.config()
+        old = read_yaml(path).get("versions") if path.exists() else None
+        if isinstance(old, dict):
+            same = {name: x for name, x in old.items() if name != "before"} == config["versions"]
+            config["versions"] = old if same else config["versions"] | {"before": old}
+        write_yaml(path, config)
+        self._written = plan
 
     def begin(self, plan: Plan, history: History, steps: int) -> None:
         """Open the logs, less whatever was written to them after the checkpoint."""

@@ -11,8 +11,8 @@ from canter import runs
 from canter.files import is_draft, write_atomically
 from canter.pools.interface import READY, Lost
 from canter.pools.make import open_pool
+from canter.signals import sigterm_raised
 from canter.training.agent import Agent
-from canter.training.signals import sigterm_raised
 
 Files = dict[str, bytes]
 

@@ -31,17 +31,17 @@ class TrialReport(NamedTuple):
 
     @classmethod
     def of(cls, trial: FrozenTrial) -> "TrialReport":
-        noted = trial.user_attrs
+        noted, failed = trial.user_attrs, trial.state is TrialState.FAIL
         scores = noted.get("scores", [])
         return cls(
             trial.number,
-            noted.get("outcome", trial.state.name.lower()),
+            "failed" if failed else noted.get("outcome", trial.state.name.lower()),
             statistics.fmean(scores) if scores else None,
             scores,
             noted.get("steps", 0),
             round(trial.duration.total_seconds(), 3) if trial.duration else None,
             noted.get("changes", {}),
-            noted.get("reason", ""),
+            noted.get("reason", "its study was killed" * failed),
         )
 
 
@@ -81,7 +81,8 @@ class Search:
         self._running: dict[int, Any] = {}
         for trial in study.get_trials(states=[TrialState.RUNNING]):
             if owner is None or trial.user_attrs.get("owner", owner) == owner:
-                self._fail(optuna.Trial(study, trial._trial_id), "its study was killed")
+                self._try_again(trial)
+                self._tell(TrialReport.of(study.tell(trial.number, state=TrialState.FAIL)))
         if not study.trials:
             study.enqueue_trial(space.first_parameters(), {"first": True})
 
@@ -120,11 +121,14 @@ class Search:
             self._fail(trial, reason)
 
     def _fail(self, trial: Any, reason: str, losses: int = 0) -> None:
+        self._try_again(trial, losses)
+        self._end(trial, TrialState.FAIL, {"reason": reason})
+
+    def _try_again(self, trial: Any, losses: int = 0) -> None:
         first, losses = trial.user_attrs.get("first"), trial.user_attrs.get("losses", 0) + losses
         if losses <= _RETRIES:
             parameters = self._space.first_parameters() if first else trial.params
             self._study.enqueue_trial(parameters, {"first": bool(first), "losses": losses})
-        self._end(trial, TrialState.FAIL, {"outcome": "failed", "reason": reason})
 
     def _end(
         self, trial: Any, state: TrialState, noted: dict[str, Any], score: float | None = None

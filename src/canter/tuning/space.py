@@ -1,8 +1,9 @@
 """Search spaces: from what users write to a trial's changes."""
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from canter.errors import ConfigError
@@ -61,9 +62,9 @@ class Choices:
 
 class Space:
     def __init__(
-        self, start: Start, defaults: Mapping[str, Any], given: Any, held: Iterable[str]
+        self, start: Start, defaults: Mapping[str, Any], given: Any, held: Mapping[str, Any]
     ) -> None:
-        """`given` is laid over `defaults`. `held` names the settings that the user has fixed."""
+        """`given` is laid over `defaults`. `held` has the settings that the user has fixed."""
         self._start = start
         self._function: Callable[[Any], Changes] | None = given if callable(given) else None
         if not (given is None or callable(given) or isinstance(given, Mapping)):
@@ -71,10 +72,11 @@ class Space:
         own = {"defaults": False} if self._function else dict(_dotted(given or {}))
         if not checked("defaults", own.pop("defaults", True), bool):
             defaults = {}
-        for name, fixed in ((name, fixed) for name in own for fixed in held):
+        held_names = list(_held(held))
+        for name, fixed in itertools.product(own, held_names):
             if own[name] is not None and _overlap(name, fixed):
                 raise ConfigError(f"{name} is in the search space, but {fixed} is also set.")
-        taken = [*own, *held]
+        taken = [*own, *held_names]
         kept = {k: x for k, x in defaults.items() if not any(_overlap(k, name) for name in taken)}
         self._own = own.keys()
         self.dimensions = {
@@ -124,6 +126,12 @@ def _dotted(space: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from _dotted(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def _held(settings: Mapping[str, Any]) -> Iterator[str]:
+    """The name of a kind of replay or noise leaves that kind's own settings free."""
+    for name, value in _dotted(settings):
+        yield f"{name}.kind" if name in ("replay", "action_noise") and type(value) is str else name
 
 
 def _parse(name: str, value: Any, own: Any) -> Range | Choices:

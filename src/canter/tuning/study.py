@@ -7,7 +7,7 @@ import hashlib
 import json
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,12 @@ from canter.algorithms.interface import Algorithm
 from canter.envs.config import EnvConfig, without_text
 from canter.errors import ConfigError, DivergedError
 from canter.pools.make import open_pool
+from canter.runs import BOOKKEEPING
+from canter.signals import sigterm_raised
 from canter.training.assembly import processes_that_fit, say_if_copied
 from canter.training.convoy import default_width
 from canter.training.plan import make_plan
 from canter.training.runtime import find_device, prepare_jax
-from canter.training.signals import sigterm_raised
 from canter.tuning import outputs, storage
 from canter.tuning.default_space import default_space
 from canter.tuning.heats import Heats
@@ -31,8 +32,7 @@ from canter.tuning.space import Space
 from canter.tuning.start import Start
 from canter.tuning.trainer import Trainer
 
-_NO_EFFECT = {"backend", "device", "n_processes", "timeout", "eval_freq", "log_freq", "log_infos"}
-_NO_EFFECT |= {"checkpoint_freq", "keep_checkpoints"}
+_NO_EFFECT = {"backend", "device", "n_processes", "timeout", *BOOKKEEPING}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ class Study:
         env: Any,
         eval_env: Any,
         settings: Mapping[str, Any],
-        held: Iterable[str],
+        held: Mapping[str, Any],
         space: Any,
         options: StudySettings,
     ) -> None:
@@ -82,7 +82,7 @@ class Study:
                 )
         self.steps, self.seed = plan.run.steps, plan.run.seed or 0
         self.start = Start(plan.algorithm, plan.run, plan.env, plan.eval_env)
-        self.space = Space(self.start, default_space(plan), space, list(held))
+        self.space = Space(self.start, default_space(plan), space, held)
 
     @functools.cached_property
     def definition(self) -> dict[str, Any]:

@@ -20,7 +20,9 @@ def signals_deferred(ask_to_stop: Callable[[], None]) -> Iterator[None]:
     """
     on_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in _DEFAULTS if on_main_thread}
-    ours = [number for number, handler in before.items() if handler in (_DEFAULTS[number], _exit)]
+    ours = [
+        number for number, handler in before.items() if handler in (_DEFAULTS[number], _terminate)
+    ]
     caught = set()
 
     def hold(number: int, _: object) -> None:
@@ -44,17 +46,23 @@ def signals_deferred(ask_to_stop: Callable[[], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def sigterm_raised() -> Iterator[None]:
-    """SIGTERM raises `SystemExit(143)` at once, so that workers are closed as after Ctrl-C."""
+    """SIGTERM unwinds at once, as Ctrl-C does, and then raises `SystemExit(143)`."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     ours = on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     if ours:
-        signal.signal(signal.SIGTERM, _exit)
+        signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
+    except _Terminated:
+        raise SystemExit(128 + signal.SIGTERM) from None
     finally:
         if ours:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _exit(number: int, _: object) -> None:
-    raise SystemExit(128 + number)
+class _Terminated(BaseException):
+    """Not `SystemExit`, which from within an env counts as that env's failure."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
