@@ -35,3 +35,17 @@ def placement(request):
     if request.param == "workers only":
         return {"backend": "process", "timeout": 60}
     return {"backend": request.param}
+
+
+@pytest.fixture
+def quick_compilation():
+    """For tests that compile much and run little: half the time to compile, and twice to run.
+
+    The precision changes nothing on a CPU. It keeps these programs apart from other tests'.
+    """
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    with jax.default_matmul_precision("highest"):
+        yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -1,18 +1,15 @@
-"""Writing files so that a crash never leaves half of one, and the YAML and CSV in them."""
+"""Writing files so that a crash never leaves half of one, and reading YAML."""
 
 import contextlib
-import csv
 import io
-import numbers
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import ScalarNode
@@ -121,23 +118,3 @@ def write_yaml(path: Path, data: Mapping[str, Any]) -> None:
     text = io.BytesIO()
     _yaml().dump(data, text)
     write_atomically(path, text.getvalue())
-
-
-def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
-    write_atomically(path, csv_bytes(rows))
-
-
-def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(as_cell, row) for row in rows)
-    return text.getvalue().encode()
-
-
-def as_cell(value: Any) -> Any:
-    """A missing value stays empty, and text that a spreadsheet would run as a formula is quoted."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if value is None or isinstance(value, numbers.Number):
-        return value
-    text = str(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

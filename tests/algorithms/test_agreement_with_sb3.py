@@ -18,6 +18,8 @@ from canter.schedules import Clock
 from canter.spaces import Layout
 from tests.probes import Sampled
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 sb3 = pytest.importorskip("stable_baselines3")
 contrib = pytest.importorskip("sb3_contrib")
 torch = pytest.importorskip("torch")

@@ -11,6 +11,8 @@ from canter.training import host
 from tests import modules
 from tests.algorithms.small import SMALL, classic, weights
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 NUMBERS = {
     "learning_rate": Linear(1e-4, 1e-4, steps=1), "gamma": 0.5, "gae_lambda": 0.5, "n_epochs": 2,
     "clip_range": 0.01, "ent_coef": 0.1, "vf_coef": 0.1, "max_grad_norm": 1e-4, "log_std_init": -1,

@@ -16,6 +16,8 @@ from canter import (
 from canter.algorithms.interface import Moment, Task
 from canter.spaces import Layout
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 PAIR = Box(-1, 1, (2,))
 
 

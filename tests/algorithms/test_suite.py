@@ -139,6 +139,7 @@ def test_evaluation_has_no_effect_on_the_weights_even_through_numpys_global_gene
     assert (runs[0] == runs[1]).all()
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_every_space_goes_through_workers_training_and_the_policy_file(algorithm, tmp_path):
     actions = probes.continuous_actions()
     if isinstance(algorithm, canter.PPO | canter.A2C):
@@ -187,6 +188,7 @@ def test_divergence_has_its_own_error_and_keeps_the_good_policy(algorithm, backe
         ("tqc", "serial", {}),
     ],
 )
+@pytest.mark.usefixtures("quick_compilation")
 def test_it_trains_where_the_user_has_turned_on_64_bit_jax(name, backend, options):
     with jax.enable_x64():
         trained = weights(

@@ -10,6 +10,8 @@ from canter import ConfigError, EnvConfig, EnvError, make_vec
 from canter.envs.retro import StickyFrameSkip
 from tests.probes import Counter
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 FAMILIES = [
     ("Box2D", "LunarLander-v3"),
     ("mujoco", "Hopper-v5"),

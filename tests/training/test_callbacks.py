@@ -143,6 +143,7 @@ def test_a_step_shows_what_the_envs_gave(make):
 
 @pytest.mark.parametrize("backend", ["serial", "compiled"])
 @pytest.mark.parametrize("name", ["ppo", "sac"])
+@pytest.mark.usefixtures("quick_compilation")
 def test_watching_and_even_scribbling_on_steps_changes_no_weight(name, backend):
     def scribble(step):
         angle = np.arctan2(step.observations[:, 1], step.observations[:, 0])

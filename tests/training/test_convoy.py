@@ -10,6 +10,8 @@ from canter.training.agent import learn_together
 from tests.algorithms.small import SMALL
 from tests.training.same import small_run
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.fixture
 def widths(monkeypatch):

@@ -68,6 +68,7 @@ def test_two_halves_equal_the_whole_and_no_setting_changes(name, backend, tmp_pa
     ],
     ids=["compiled", "workers", "carries", "masks", "hindsight", "frames", "noise"],
 )
+@pytest.mark.usefixtures("quick_compilation")
 def test_a_stop_within_a_rollout_resumes_exactly(algorithm, env, options, tmp_path):
     assert_resumes_exactly(algorithm, env, tmp_path, **options)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from canter.files import as_cell
+from canter.tables import as_cell
 
 SUCCESS = "is_success"
 

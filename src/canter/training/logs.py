@@ -11,8 +11,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from canter.files import csv_bytes, write_csv
+from canter.files import write_atomically
 from canter.runs import PROGRESS, STEPS, read_progress
+from canter.tables import csv_bytes
 from canter.training.events import EventFile
 from canter.training.reports import Report
 
@@ -48,7 +49,7 @@ class Logs:
         rows = read_progress(self._folder)
         self._columns = dict.fromkeys(key for row in rows for key in row)
         lines = [self._columns, *(map(row.get, self._columns) for row in rows)]
-        write_csv(self._table, lines if rows else [])
+        write_atomically(self._table, csv_bytes(lines if rows else []))
 
     def sync(self) -> None:
         """So that not even a power cut leaves the record behind a checkpoint."""

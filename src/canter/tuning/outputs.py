@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from canter import runs
-from canter.files import replacing, write_csv, write_yaml
+from canter.files import replacing, write_atomically, write_yaml
 from canter.settings import as_data
+from canter.tables import csv_bytes
 from canter.tuning.judges import Finalist, TrialReport
 from canter.tuning.start import Start
 
@@ -31,7 +32,7 @@ def write_trials(
         cells = [json.dumps(x) if isinstance(x, list | tuple | dict) else x for x in values]
         outcome = trial.number, trial.outcome, trial.score, final.get(trial.number)
         rows.append([*outcome, trial.steps, trial.seconds, *cells, trial.scores, trial.reason])
-    write_csv(folder / "trials.csv", rows)
+    write_atomically(folder / "trials.csv", csv_bytes(rows))
 
 
 def config_of(best: Start) -> dict[str, Any]:
