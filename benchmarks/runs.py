@@ -79,7 +79,7 @@ def compare_large_replay(repeats):
     """DQN's replay of a million Atari steps, filled with noise in place of an hour's training."""
     with tempfile.TemporaryDirectory() as folder:
         with canter.Agent("dqn", "ALE/Pong-v5", buffer_size=10**6, eval_freq=0) as agent:
-            collector = agent._loop.collector
+            collector = agent._run.collector
             fill = jax.jit(lambda x: x + 7 if x.dtype == np.uint8 else x, donate_argnums=0)
             collector.state = jax.block_until_ready(jax.tree.map(fill, collector.state))
             start = time.perf_counter()

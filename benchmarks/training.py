@@ -142,7 +142,7 @@ def fill_replay(agent: Any, steps: int) -> None:
     import canter
 
     twin = canter.Agent(agent.algorithm, "Pendulum-v1", seed=agent.seed, backend="compiled")
-    source, collector = twin.learn(steps)._loop.collector, agent._loop.collector
+    source, collector = twin.learn(steps)._run.collector, agent._run.collector
     collector.state, collector.cycles, agent._requested = source.state, source.cycles, steps
 
 

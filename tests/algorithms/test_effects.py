@@ -7,7 +7,7 @@ import pytest
 
 from canter import DQN, Agent, Linear, NormalNoise, OrnsteinUhlenbeckNoise, Prioritized
 from canter.algorithms import ALGORITHMS
-from canter.training import host
+from canter.training import learner
 from tests import modules
 from tests.algorithms.small import SMALL, classic, weights
 
@@ -78,9 +78,9 @@ def test_each_number_has_an_effect_without_another_compilation(algorithm):
     if isinstance(getattr(algorithm, "ent_coef", None), str):
         del changes["ent_coef"]
     choices = [(name, x) for name, each in own(algorithm, CHOICES).items() for x in each]
-    programs = host._learn._cache_size()
+    programs = learner.learn_compiled._cache_size()
     assert_effects(algorithm, [*changes.items(), *choices])
-    assert host._learn._cache_size() == programs + 1
+    assert learner.learn_compiled._cache_size() == programs + 1
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -17,7 +17,7 @@ OPTIONS = {"n_envs": 2, "seed": 0, "backend": "serial"}
 
 
 def networks(agent):
-    return agent._loop.collector.state.learned.learned.networks
+    return agent._run.collector.state.learned.learned.networks
 
 
 @pytest.mark.parametrize(

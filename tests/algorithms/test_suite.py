@@ -168,7 +168,7 @@ def test_divergence_has_its_own_error_and_keeps_the_good_policy(algorithm, backe
     ) as agent:
         agent.learn(256)
         good = {path: path.read_bytes() for path in tmp_path.rglob("*.safetensors")}
-        collector = agent._loop.collector
+        collector = agent._run.collector
         collector.traced_algorithm = collector.put(
             dataclasses.replace(algorithm, learning_rate=Linear(1e38, 1e38, 1))
         )

@@ -52,7 +52,7 @@ def project(tmp_path):
 def test_the_main_job_shows_progress_solves_the_task_and_leaves_a_folder(trained):
     folder, done = trained
     assert "compiled copy of CartPole-v1" in done.stderr
-    assert done.stdout.count("steps/s") == done.stdout.count(" left\n") == 10
+    assert done.stdout.count("steps/s") == done.stdout.count(" left\n") == 12
     assert "\x1b" not in done.stdout
     names = {
         path.name.split(".tfevents")[0] for path in (folder / "runs/ppo/CartPole-v1_1").iterdir()

@@ -9,14 +9,14 @@ from canter import DQN, SAC, Agent, ConfigError, EnvConfig, Hindsight, Prioritiz
 from canter.replay.buffer import Buffer, size_in_bytes
 from canter.replay.uniform import Replay
 from canter.spaces import Layout
-from canter.training import compiled, host
+from canter.training import compiled, learner
 from canter.training.plan import make_plan
 from tests.probes import Counter, Film
 from tests.replay.streams import draw, filled, form, observe, places, stream
 
 
 def drawn_from(agent):
-    collector = agent._loop.collector
+    collector = agent._run.collector
     contents = collector.state.learned.stored.contents
     return draw(Replay(), agent.algorithm.buffer(collector.task), contents)
 
@@ -84,7 +84,7 @@ def test_the_frames_of_a_real_stack_come_back_whole():
     algorithm = DQN(buffer_size=40, net_arch=[], encoder="flatten", learning_starts=999)
     with Agent(algorithm, env, n_envs=2, backend="serial") as agent:
         rows = drawn_from(agent.learn(200))
-        assert agent._loop.collector.state.learned.stored.contents.frames.rings[0].shape == (
+        assert agent._run.collector.state.learned.stored.contents.frames.rings[0].shape == (
             23,
             2,
             4,
@@ -133,7 +133,7 @@ class Measured(Exception):
     ],
 )
 def test_a_million_rows_are_updated_in_place(backend, env, options, monkeypatch):
-    module, name = (host, "_learn") if backend == "serial" else (compiled, "_run")
+    module, name = (learner, "learn_compiled") if backend == "serial" else (compiled, "_run")
     program = getattr(module, name)
 
     def measure(*arguments):

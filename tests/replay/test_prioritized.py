@@ -61,7 +61,7 @@ def test_weights_that_undo_the_bias_leave_the_value_of_a_rare_reward_right(name,
 def test_replay_that_stays_off_the_device_gives_the_same_weights(monkeypatch):
     options = {"replay": "prioritized", "gradient_steps": 2, "n_steps": 2, "normalize": True}
     together = weights(SMALL["dqn"], classic(SMALL["dqn"]), 200, **options)
-    monkeypatch.setattr("canter.training.agent.has_room", lambda *_: False)
-    monkeypatch.setattr("canter.training.host._learn", None)
+    monkeypatch.setattr("canter.training.assembly.has_room", lambda *_: False)
+    monkeypatch.setattr("canter.training.learner.learn_compiled", None)
     apart = weights(SMALL["dqn"], classic(SMALL["dqn"]), 200, **options)
     np.testing.assert_allclose(apart, together, atol=1e-5)

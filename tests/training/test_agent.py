@@ -180,5 +180,5 @@ def test_evaluating_on_the_training_env_between_calls_corrupts_no_transition(mak
     with Agent(canter.SAC(buffer_size=24, net_arch=[4]), env, seed=0) as agent:
         for _ in range(6):
             canter.evaluate(agent.learn(2 * agent.n_envs).policy, env, 2)
-        rows = agent.learn(24 - 4 * agent.n_envs)._loop.collector.state.learned.stored.contents.rows
+        rows = agent.learn(24 - 4 * agent.n_envs)._run.collector.state.learned.stored.contents.rows
     assert np.asarray(rows.successor[0] - rows.observation[0]) == pytest.approx(1)

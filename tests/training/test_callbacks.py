@@ -101,6 +101,9 @@ def test_one_episode_for_each_of_two_pendulums_stops_at_400_steps(backend):
     with small_run("ppo", backend=backend, eval_freq=0) as agent:
         agent.learn(callbacks=canter.StopAfterEpisodes(1))
         assert (agent.steps, agent.learned_steps) == (400, 384)
+        episodes = []
+        agent.learn(400, lambda report: episodes.extend(report.episodes))
+        assert (agent.steps, [episode.length for episode in episodes]) == (832, [200, 200])
 
 
 def test_a_wall_time_counts_from_the_start_of_the_call():

@@ -26,7 +26,7 @@ def stop_at(steps):
 
 
 def whole_state(agent):
-    collector = agent._loop.collector
+    collector = agent._run.collector
     return [np.array(leaf) for leaf in jax.tree.leaves(collector.arrays()["run"])]
 
 
@@ -37,7 +37,8 @@ def assert_resumes_exactly(algorithm, env, folder, stop=102, steps=256, given=No
         agent.learn(callbacks=stop_at(stop)).save(folder)
         assert agent.steps == stop
     with Agent.resume(folder, given) as resumed, Agent(algorithm, env, **options) as whole:
-        np.testing.assert_equal(whole_state(resumed.learn()), whole_state(whole.learn()))
+        watcher = EveryStep(bool) if whole.backend == "compiled" else None  # It changes last bits.
+        np.testing.assert_equal(*(whole_state(x.learn(None, watcher)) for x in (resumed, whole)))
 
 
 @pytest.mark.parametrize("backend", ["serial", "compiled"])
@@ -147,7 +148,7 @@ def test_where_envs_cannot_be_restored_episodes_restart_and_the_run_says_so(
     monkeypatch.setattr(journal, "MAX_STEPS", 64)
     with Agent(PPO, make(), n_envs=2, seed=0, eval_freq=0) as agent:
         agent.learn(320).save(tmp_path)
-        assert len(agent._loop.collector._journal.actions()) <= 64
+        assert len(agent._run.collector._journal.actions()) <= 64
     with Agent.resume(tmp_path, make()) as resumed:
         assert "their episodes restart" in caplog.text
         np.testing.assert_equal(resumed.policy.weights, agent.policy.weights)
@@ -312,3 +313,9 @@ def test_the_versions_that_began_a_run_stay_on_record(run):
             agent.learn(2)
     versions = read_yaml(run / "config.yaml")["versions"]
     assert (versions["canter"], versions["before"]) == (canter.__version__, {"git": "abc"})
+
+
+def test_an_agent_that_is_dropped_frees_its_folder(tmp_path):
+    small_run("ppo", tmp_path).learn(64)
+    with Agent.resume(tmp_path) as agent:
+        assert agent.steps == 64

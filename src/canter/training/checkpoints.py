@@ -1,34 +1,98 @@
-"""When a run writes a checkpoint to its folder."""
+"""What a checkpoint holds, and when a run writes one."""
 
 import atexit
+import contextlib
 import time
-from collections.abc import Callable
+import weakref
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from canter import runs
+from canter.errors import CheckpointError
+from canter.training.checkpoint_file import CheckpointFile
+from canter.training.evaluator import History
 from canter.training.reports import crossed
+from canter.training.run_folder import RunFolder
+from canter.training.saved_run import fixed_facts
+
+if TYPE_CHECKING:
+    from canter.training.run import Run
 
 _MIN_SECONDS = 30.0
 _REST = 50
 """Between checkpoints, training goes on for at least this many times as long as one takes."""
 
 
+def _write(run: "Run", folder: RunFolder) -> Path:
+    collector = run.collector
+    notes = {
+        "facts": fixed_facts(run.plan),
+        "requested": min(run.requested, collector.steps),
+        "collector": collector.notes(),
+        "loop": run.loop.notes(),
+        "evaluations": run.history.arrays(),
+    }
+    folder.write_config(run.plan)
+    keep = run.plan.run.keep_checkpoints
+    return folder.save_checkpoint(collector.learned_steps, collector.arrays(), notes, keep)
+
+
+def restore(run: "Run", checkpoint: CheckpointFile, folder: RunFolder | None) -> None:
+    """`folder` is the checkpoint's own, if the run goes on in it."""
+    collector, notes = run.collector, checkpoint.notes
+    collector.restore(checkpoint.fill(collector.arrays()), notes["collector"])
+    run.loop.restore(notes["loop"])
+    run.requested = min(notes["requested"], collector.steps)
+    run.history = History(notes["evaluations"])
+    if folder:
+        folder.restore(notes)
+
+
 class Checkpoints:
-    def __init__(self, write: Callable[[], None], frequency: int | None) -> None:
-        """`frequency` is the `checkpoint_freq` setting."""
-        self._write, self.frequency = write, frequency
+    def __init__(self, run: "Run") -> None:
+        # Weak, so that dropping an agent frees its replay and its lock at once.
+        self._reference = weakref.ref(run)
+        self._behind: Run | None = None
+        """The run, kept alive while it owes a checkpoint."""
+        self.frequency = run.plan.run.checkpoint_freq if run.folder else 0
+        self._copies: dict[Path, Path] = {}
+        """The checkpoint that `save` last wrote in each other folder."""
         self._cost, self._written_at = 0.0, time.monotonic()
-        self._wanted = self._at_an_end = self._behind = False
+        self._wanted = self._at_an_end = False
+
+    @property
+    def _run(self) -> "Run":
+        run = self._reference()
+        assert run
+        return run
 
     def write(self) -> None:
-        start = time.monotonic()
-        self._wanted = self._at_an_end = self._behind = False
+        """A state that is not whole and finite never replaces a good checkpoint."""
+        run, start = self._run, time.monotonic()
+        self._wanted, self._at_an_end, self._behind = False, False, None
         atexit.unregister(self.catch_up)
-        self._write()
+        if run.folder and run.loop.settled and run.collector.is_finite():
+            _write(run, run.folder)
         self._written_at = time.monotonic()
         self._cost = self._written_at - start
 
-    def request(self) -> None:
-        """For callbacks, which are told of a step before the logs have it."""
-        self._wanted = True
+    def save(self, folder: Path) -> None:
+        run, path = self._run, folder.resolve()
+        if not run.loop.settled:
+            raise CheckpointError("training was cut off within a cycle, so it cannot be saved.")
+        if not (run.loop.healthy and run.collector.is_finite()):
+            raise run.collector.diverged()
+        if run.folder and path == run.folder.path.resolve():
+            self._wanted = True
+            if not run.learning:  # A callback is told of a step before the logs have it.
+                self.write()
+            return
+        ours = runs.checkpoints(path)[-1:] == [self._copies.get(path)]
+        with contextlib.closing(RunFolder(folder, new=not ours)) as copy:
+            if ours and runs.read_progress(path):
+                raise runs.in_use(path)
+            self._copies[path] = _write(run, copy).resolve()
+            copy.save_policy(run.policy)
 
     def after_report(self, before: int, steps: int) -> None:
         if self.frequency is None:
@@ -45,7 +109,7 @@ class Checkpoints:
         if completed and self._at_an_end and not self._rested(0):
             if not self._behind:
                 atexit.register(self.catch_up)
-            self._behind = True
+            self._behind = self._run
         else:
             self.write()
             self._at_an_end = True

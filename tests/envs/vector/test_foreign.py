@@ -37,7 +37,7 @@ MODES = pytest.mark.parametrize(
 def test_only_real_transitions_reach_replay(mode, wrapped):
     envs = counting(mode, wrapped)
     with canter.Agent(canter.SAC(buffer_size=16, net_arch=[4]), envs, seed=0) as agent:
-        rows = agent.learn(60)._loop.collector.state.learned.stored.contents.rows
+        rows = agent.learn(60)._run.collector.state.learned.stored.contents.rows
     pairs = zip(rows.observation[0].ravel(), rows.successor[0].ravel(), strict=True)
     assert {(int(before), int(after)) for before, after in pairs} == {(0, 1), (1, 2)}
     assert (np.asarray(rows.reward) == 1).all()
