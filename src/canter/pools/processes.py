@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -25,6 +26,8 @@ class Processes(Pool):
         self._start_request = "start", (worker.pack(make), max(1, usable_cores() // size))
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._connections: dict[int, Connection] = {}
+        self._signals: dict[int, int] = {}
+        """What stops each worker. One that is idle ends when its connection does."""
         try:
             for number in range(size):
                 self._launch(number)
@@ -35,12 +38,14 @@ class Processes(Pool):
             raise
 
     def _launch(self, number: int) -> None:
+        self._signals[number] = signal.SIGKILL  # It has nothing to save or close yet.
         mine, theirs = socket.socketpair()
         with theirs:
             self._connections[number] = Connection(mine.detach())
             self._processes[number] = launch(__name__, [theirs.fileno()])
 
     def send(self, number: int, method: str, *arguments: Any) -> None:
+        self._signals[number] = signal.SIGTERM
         self._post(number, (method, arguments))
 
     def _post(self, number: int, request: Any) -> None:
@@ -53,7 +58,9 @@ class Processes(Pool):
             for number, connection in self._connections.items():
                 if connection in ready:
                     with contextlib.suppress(EOFError, OSError):
-                        return number, connection.recv()
+                        reply = connection.recv()
+                        del self._signals[number]
+                        return number, reply
                 elif self._processes[number].poll() is None:
                     continue
                 reason = fate(self._processes[number])
@@ -63,8 +70,11 @@ class Processes(Pool):
                 return number, Lost(reason)
 
     def close(self) -> None:
-        for process in self._processes.values():
-            process.terminate()
+        for number, process in self._processes.items():
+            if number in self._signals:
+                process.send_signal(self._signals[number])
+        for connection in self._connections.values():
+            connection.close()
         deadline = time.monotonic() + _CLOSE_SECONDS
         try:
             for process in self._processes.values():
@@ -73,8 +83,6 @@ class Processes(Pool):
         finally:
             for process in self._processes.values():
                 kill(process)
-            for connection in self._connections.values():
-                connection.close()
 
 
 def main(descriptor: int, parent: int) -> None:

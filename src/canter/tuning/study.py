@@ -167,7 +167,8 @@ class Study:
         try:
             heats.run(search)
         except BaseException as error:
-            search.abandon(f"its study stopped with {type(error).__name__}")
+            how = f"ended with {type(error).__name__}" * isinstance(error, Exception)
+            search.abandon(f"its study {how or 'was stopped'}")
             raise
         finally:
             if folder:
