@@ -31,6 +31,7 @@ PRESETS = {
     "ppo, MountainCarContinuous": ("ppo", "MountainCarContinuous-v0", {}),
     "a2c, LunarLander": ("a2c", "LunarLander-v3", {}),
     "sac, compiled Pendulum": ("sac", "Pendulum-v1", {}),
+    "dqn, Pong, 120,000 steps": ("dqn", "ALE/Pong-v5", {"steps": 120_000}),
 }
 SHARES = {
     "evaluation": [(Evaluator, "__call__")],
@@ -76,7 +77,7 @@ def compare_shares(repeats):
 
 
 def compare_large_replay(repeats):
-    """DQN's replay of a million Atari steps, filled with noise in place of an hour's training."""
+    """DQN's replay of a million Atari steps, filled with a constant in place of an hour's training."""
     with tempfile.TemporaryDirectory() as folder:
         with canter.Agent("dqn", "ALE/Pong-v5", buffer_size=10**6, eval_freq=0) as agent:
             collector = agent._run.collector

@@ -36,8 +36,11 @@ def connect(address: str | None = None) -> Any:
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address=address, logging_level=logging.ERROR)
-    except ConnectionError:
-        raise ConfigError(f"no Ray cluster answers at {address!r}. {_HOW}") from None
+    except (ConnectionError, ray.exceptions.RayError):
+        raise ConfigError(
+            f"no Ray cluster at {address!r} lets this program in. Check that one is running, "
+            "and that this machine has its token."
+        ) from None
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)  # Ray's own would leave no time for a checkpoint.
     return ray

@@ -27,6 +27,7 @@ def test_on_a_cluster_of_two_nodes():
     with tempfile.TemporaryDirectory() as home:  # A short path, as Ray's sockets need.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         settings = {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Nodes then take 127.0.0.1.
         command = [
             sys.executable,
             "-m",

@@ -73,8 +73,8 @@ def test_a_users_space_narrows_replaces_and_leaves_out():
         assert 0 < algorithm.vf_coef < 1
         assert (algorithm.gamma, algorithm.ent_coef, algorithm.activation_fn) == (0.99, 0, "relu")
         assert (type(changes["n_epochs"]), own.env.kwargs["centre"] in (1, 2)) == (int, True)
-    only = study(PPO(), space={"defaults": False, "gamma": [0.5, 0.6]})
-    assert list(only.space.dimensions) == ["gamma"]
+    only = study(PPO(), space={"defaults": False, "gamma": [0.5, "6e-1"]})
+    assert only.space.to_dict() == {"gamma": [0.5, 0.6]}
 
 
 def test_a_change_keeps_the_rest_of_a_setting():

@@ -1,5 +1,6 @@
 """Search spaces: from what users write to a trial's changes."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -145,7 +146,7 @@ def _parse(name: str, value: Any, own: Any) -> Range | Choices:
         choices = _plain(value if isinstance(value, list) else [value])
         if not choices:
             raise ConfigError(f"in the search space, {name} has no choices.")
-        return Choices(choices)
+        return Choices([_number(x) for x in choices] if type(own) in (int, float) else choices)
     try:
         fields: dict[str, Any] = {"low": None, "high": None}
         bounds = _Bounds(**fields | {str(key): item for key, item in value.items()})
@@ -158,6 +159,13 @@ def _parse(name: str, value: Any, own: Any) -> Range | Choices:
     except ConfigError as error:
         raise ConfigError(f"in the search space, the range of {name}: {error}") from None
     return Range(low, high, bounds.log)
+
+
+def _number(value: Any) -> Any:
+    """Text such as `auto` stays as it is."""
+    with contextlib.suppress(ConfigError):
+        return checked("", value, int | float) if isinstance(value, str) else value
+    return value
 
 
 def _plain(value: Any) -> Any:

@@ -123,19 +123,16 @@ class Study:
             return self._conclude(study, folder, trials, complete, final.ranking())
 
     def _open_workers(self, ray: str | None, closing: contextlib.ExitStack) -> tuple[Heats, int]:
-        plan, options, start = self.plan, self.options, self.start
+        plan, options = self.plan, self.options
         device = find_device(plan.run.device, compiled=bool(plan.compiled))
         width = (options.together or default_width(device)) if plan.compiled else 1
-        if plan.compiled and not any(name.startswith("env.") for name in self.space.dimensions):
+        if plan.compiled:
             say_if_copied(plan)
-            start = dataclasses.replace(
-                start, run=dataclasses.replace(start.run, backend="compiled")
-            )
         local = (
             processes_that_fit(plan, max(width, options.seeds)) if device.platform == "cpu" else 1
         )
         useful = max(options.trials * options.seeds, options.finalists * options.final_seeds)
-        make = functools.partial(Trainer, start, width)
+        make = functools.partial(Trainer, self.start, width, compiled=bool(plan.compiled))
         pool = open_pool(make, options.jobs, ray, useful=useful, local=local)
         closing.callback(pool.close)
         return Heats(pool, max(1, width // options.seeds)), pool.size

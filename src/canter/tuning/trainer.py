@@ -30,8 +30,8 @@ class _Run:
 class Trainer:
     """It lives as long as the study, and so do the programs that it has compiled."""
 
-    def __init__(self, start: Start, width: int) -> None:
-        self._start, self._width = start, width
+    def __init__(self, start: Start, width: int, *, compiled: bool) -> None:
+        self._start, self._width, self._compiled = start, width, compiled
         self._runs: dict[RunKey, _Run] = {}
 
     def advance(
@@ -73,6 +73,8 @@ class Trainer:
     def _open(self, key: RunKey, changes: Changes) -> None:
         own = self._start.changed(changes)
         settings: dict[str, Any] = vars(own.run) | {"seed": key[1], "eval_freq": 0}
+        if self._compiled and not any(name.partition(".")[0] == "env" for name in changes):
+            settings["backend"] = "compiled"  # The study has said so once.
         agent = Agent(own.algorithm, own.env, eval_env=own.eval_env, **settings)
         try:
             self._runs[key] = _Run(agent, agent.evaluator())
