@@ -31,7 +31,7 @@ PRESETS = {
     "ppo, MountainCarContinuous": ("ppo", "MountainCarContinuous-v0", {}),
     "a2c, LunarLander": ("a2c", "LunarLander-v3", {}),
     "sac, compiled Pendulum": ("sac", "Pendulum-v1", {}),
-    "dqn, Pong, 120,000 steps": ("dqn", "ALE/Pong-v5", {"steps": 120_000}),
+    "dqn, Pong, filling replay": ("dqn", "ALE/Pong-v5", {"steps": 30_000, "eval_freq": 0}),
 }
 SHARES = {
     "evaluation": [(Evaluator, "__call__")],

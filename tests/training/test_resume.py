@@ -80,6 +80,7 @@ class Wandering(gymnasium.Env):
     observation_space = action_space = Box(-1, 1, (1,))
 
     def __init__(self, clock=False):
+        self.system = random.SystemRandom()
         self.clock, self.level = clock, {0: (0, np.zeros(1))}
 
     def reset(self, *, seed=None, options=None):
@@ -91,13 +92,13 @@ class Wandering(gymnasium.Env):
 
     def step(self, action):
         draw = self.np_random.random() * self.old.rand() * self.plain.random()
-        draw = random.SystemRandom().random() if self.clock else draw
+        draw = self.system.random() if self.clock else draw
         return action * np.float32(draw), draw * self.level[0][0], draw < 0.01, False, {}
 
-    def get_checkpoint(self):
+    def get_lasting_state(self):
         return self.level
 
-    def set_checkpoint(self, level):
+    def set_lasting_state(self, level):
         self.level = level
 
 
@@ -319,3 +320,15 @@ def test_an_agent_that_is_dropped_frees_its_folder(tmp_path):
     small_run("ppo", tmp_path).learn(64)
     with Agent.resume(tmp_path) as agent:
         assert agent.steps == 64
+
+
+def test_the_users_own_logs_in_the_folder_are_left_alone(tmp_path):
+    with small_run("ppo", tmp_path) as agent:
+        (tmp_path / "events.out.tfevents.1.mine").write_text("mine")
+        canter.make_vec(Target, monitor_dir=tmp_path).close()
+        agent.learn(64)
+    (tmp_path / "events.out.tfevents.1.mine").write_text("mine, and more")
+    with Agent.resume(tmp_path) as agent:
+        agent.learn(64)
+    assert (tmp_path / "events.out.tfevents.1.mine").read_text() == "mine, and more"
+    assert "Target" in (tmp_path / "1.monitor.csv").read_text()

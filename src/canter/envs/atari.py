@@ -115,11 +115,11 @@ class AtariFrames(Wrapper):
             np.maximum(screen, before, out=screen)
         return self._push(screen), reward, over, False, {"lives": ale.lives()}
 
-    def get_checkpoint(self) -> np.ndarray:
+    def get_lasting_state(self) -> np.ndarray:
         """The emulator has generators of its own, such as for sticky actions."""
         return np.frombuffer(self._ale.cloneState(include_rng=True).serialize(), np.uint8)
 
-    def set_checkpoint(self, state: np.ndarray) -> None:
+    def set_lasting_state(self, state: np.ndarray) -> None:
         from ale_py import ALEState
 
         self._ale.restoreState(ALEState(state.tobytes()))

@@ -13,7 +13,7 @@ from canter.arrays import detached
 from canter.envs.wrappers import Env, layers
 
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-_OWN = "checkpoint"
+_OWN = "lasting state"
 
 
 class Origin(NamedTuple):
@@ -28,14 +28,14 @@ class Origin(NamedTuple):
 
 class Lasting:
     """What outlasts an env's episodes: the generators that it and its wrappers hold as attributes,
-    and whatever their `get_checkpoint` methods give.
+    and whatever their `get_lasting_state` methods give.
     """
 
     def __init__(self, env: Env) -> None:
         self._places: dict[str, tuple[Any, str]] = {}
         for depth, layer in enumerate(reversed(layers(env))):
-            names = [name for name, x in vars(layer).items() if isinstance(x, _GENERATORS)]
-            names += [_OWN] * hasattr(layer, "get_checkpoint")
+            names = [name for name, x in vars(layer).items() if _has_state(x)]
+            names += [_OWN] * hasattr(layer, "get_lasting_state")
             self._places |= {f"{depth}.{name}": (layer, name) for name in names}
 
     def get(self) -> dict[str, Any]:
@@ -46,18 +46,24 @@ class Lasting:
             _set(*self._places[key], state)
 
 
+def _has_state(value: Any) -> bool:
+    return isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
+
+
 def _get(layer: Any, name: str) -> Any:
     if name == _OWN:
-        return detached(layer.get_checkpoint())
-    generator = getattr(layer, name)
+        return detached(layer.get_lasting_state())
+    generator: Any = getattr(layer, name, None)
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
+    if not _has_state(generator):  # The env has put something else there.
+        return None
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def _set(layer: Any, name: str, state: Any) -> None:
     if name == _OWN:
-        layer.set_checkpoint(state)
+        layer.set_lasting_state(state)
     elif isinstance(generator := getattr(layer, name), np.random.Generator):
         generator.bit_generator.state = state
     elif isinstance(generator, random.Random):

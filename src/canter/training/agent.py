@@ -112,7 +112,7 @@ class Agent:
         """The folder is made last, so that bad settings leave none."""
         if path and not folder:
             folder = run.resources.enter_context(contextlib.closing(RunFolder(path, new=True)))
-            folder.write_config(run.plan)
+            folder.begin(run.plan, run.history, run.collector.learned_steps)
         run.keep_in(folder)
         self._run, self.run_dir, plan = run, path, run.plan
         self.algorithm, self.env, self.preset = plan.algorithm, plan.env, plan.preset

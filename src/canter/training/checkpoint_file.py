@@ -139,7 +139,7 @@ def _encode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
     if value is None or isinstance(value, int | float | str):
         return value
     raise CheckpointError(
-        f"a checkpoint cannot hold a {type(value).__name__}. An env's get_checkpoint may give "
+        f"a checkpoint cannot hold a {type(value).__name__}. An env's get_lasting_state may give "
         "numbers, text and NumPy arrays of numbers, in dicts, lists and tuples."
     )
 

@@ -12,12 +12,15 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
+NAMES = "events.out.tfevents.*.canter"
+"""The ending tells them from any that the user writes in the same folder."""
+
 
 class EventFile:
     def __init__(self, folder: Path, steps: int) -> None:
         """It starts by telling a TensorBoard that is running to drop what came after `steps`."""
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        self._file = (folder / f"events.out.tfevents.{seconds}.{nanoseconds:09}").open("xb")
+        self._file = (folder / NAMES.replace("*", f"{seconds}.{nanoseconds:09}")).open("xb")
         self._record(_message(3, b"brain.Event:2"))
         self._record(b"\x10" + _varint(steps + 1) + _message(7, b"\x08\x01"))
 

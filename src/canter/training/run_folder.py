@@ -16,13 +16,14 @@ from canter.errors import PolicyFileError
 from canter.files import read_yaml, remove_drafts, write_atomically, write_yaml
 from canter.policy import Policy
 from canter.policy_file import PolicyFile
+from canter.training import events
 from canter.training.checkpoint_file import write_checkpoint
 from canter.training.evaluator import History
 from canter.training.logs import Logs
 from canter.training.plan import Plan
 from canter.training.reports import Report, crossed
 
-_APPENDED = runs.PROGRESS, "0.monitor.csv", "events.out.tfevents.*"
+_APPENDED = runs.PROGRESS, "0.monitor.csv", events.NAMES
 """The files that only grow. Resuming cuts them back to the sizes that the checkpoint notes."""
 
 
