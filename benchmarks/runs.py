@@ -77,7 +77,7 @@ def compare_shares(repeats):
 
 
 def compare_large_replay(repeats):
-    """DQN's replay of a million Atari steps, filled with a constant in place of an hour's training."""
+    """DQN's replay of a million Atari steps, filled with a constant and not by training."""
     with tempfile.TemporaryDirectory() as folder:
         with canter.Agent("dqn", "ALE/Pong-v5", buffer_size=10**6, eval_freq=0) as agent:
             collector = agent._run.collector

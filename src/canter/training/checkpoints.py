@@ -32,9 +32,10 @@ def _write(run: "Run", folder: RunFolder) -> Path:
         "loop": run.loop.notes(),
         "evaluations": run.history.arrays(),
     }
-    folder.write_config(run.plan)
     keep = run.plan.run.keep_checkpoints
-    return folder.save_checkpoint(collector.learned_steps, collector.arrays(), notes, keep)
+    path = folder.save_checkpoint(collector.learned_steps, collector.arrays(), notes, keep)
+    folder.write_config(run.plan)  # Last, since a folder with only a config resumes from the start.
+    return path
 
 
 def restore(run: "Run", checkpoint: CheckpointFile, folder: RunFolder | None) -> None:

@@ -15,7 +15,7 @@ MOST_TOGETHER = 64
 
 
 def default_width(device: Any) -> int:
-    """On a CPU, a batch of runs takes longer than the runs one after the other."""
+    """On a CPU, a batch of runs mostly takes longer than the runs one after the other."""
     return 1 if device.platform == "cpu" else MOST_TOGETHER
 
 
@@ -62,10 +62,8 @@ class Convoy:
         ]
         if len(company) < 2:
             return None
-        padding = 2 ** (len(company) - 1).bit_length() - len(
-            company
-        )  # Each width is a compilation.
-        operands = [member.operands for member in company + [asker] * padding]
+        width = 2 ** (len(company) - 1).bit_length()  # Each is a compilation, so there are few.
+        operands = [member.operands for member in (company + [asker] * width)[:width]]
         stacked = asker.put(jax.tree.map(lambda *each: np.stack(each), *operands))
         env, task, _ = asker.kind
         results = _batched(program)(env, task, *stacked, np.int32(cycles), np.float32(horizon))
