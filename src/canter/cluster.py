@@ -1,5 +1,6 @@
 """Connecting to the user's Ray cluster, and bringing their code along. canter starts no cluster."""
 
+import abc
 import atexit
 import logging
 import os
@@ -75,18 +76,31 @@ def own_sources() -> dict[str, bytes]:
     return sources
 
 
-def adopt_sources(sources: dict[str, bytes]) -> None:
-    """Last on the path, so that a package which is installed here keeps its data files."""
-    folder = Path(tempfile.mkdtemp(prefix="canter-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    for name, text in sources.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text)
-    sys.path.append(str(folder))
+class Resident(abc.ABC):
+    """The base of canter's actors, which can import what `own_sources` gave."""
+
+    def __init__(self, sources: dict[str, bytes]) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="canter-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        for name, text in sources.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(text)
+        sys.path.append(str(folder))  # Last, so that an installed package keeps its data files.
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def leave(self) -> None:
+        import ray
+
+        try:
+            self.close()
+        finally:
+            ray.actor.exit_actor()
 
 
 def dismiss(actors: list[Any], seconds: float) -> None:
-    """Give actors that long to end by their `leave` method, and then end them."""
+    """Give `Resident`s that long to leave, and then end them."""
     import ray
 
     if ray.is_initialized():

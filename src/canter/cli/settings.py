@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from canter.envs.config import EnvConfig, merged
+from canter.envs.config import EnvConfig, merged, nested
 from canter.errors import ConfigError
 from canter.files import parse_yaml
-from canter.runs import read_config
+from canter.runs import announce_imports, network_modules, read_config
 
 if TYPE_CHECKING:
     from canter.algorithms.interface import Algorithm
@@ -19,17 +19,15 @@ Layer = tuple[str, dict[str, Any]]
 def read_layers(config: Path | None, assignments: Sequence[str]) -> Iterator[Layer]:
     if config is not None:
         yield str(config), read_config(config)
-    assigned: dict[str, Any] = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not (equals and key.strip() and text.strip()):
-            raise ConfigError(f"--set takes KEY=VALUE, as in gamma=0.9, not {assignment!r}.")
-        value = parse_yaml(text, f"--set {assignment}")
-        for name in reversed(key.strip().split(".")):
-            value = {name: value}
-        assigned = merged(assigned, value)
-    if assigned:
-        yield "--set", assigned
+    if assignments:
+        yield "--set", nested(map(_assignment, assignments))
+
+
+def _assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not (equals and key.strip() and text.strip()):
+        raise ConfigError(f"--set takes KEY=VALUE, as in gamma=0.9, not {assignment!r}.")
+    return key.strip(), parse_yaml(text, f"--set {assignment}")
 
 
 def env_config(layers: Sequence[Layer], env: str | None, key: str = "env") -> EnvConfig:
@@ -77,6 +75,20 @@ def combine(algorithm: "type[Algorithm]", layers: Sequence[Layer]) -> dict[str, 
         except ConfigError as error:
             raise ConfigError(f"{source}: {error}") from None
     return settings
+
+
+def read_run(
+    algorithm: "type[Algorithm]", env: str, layers: Sequence[Layer], flags: Mapping[str, Any]
+) -> tuple[dict[str, Any], EnvConfig, EnvConfig | None]:
+    """The checked settings, the env and any env to evaluate on. It says what they import."""
+    from canter.training.plan import split_settings
+
+    settings = combine(algorithm, layers) | dict(flags)
+    split_settings(algorithm, settings)
+    described, eval_env = env_config(layers, env), eval_env_config(layers)
+    announce_imports(described, eval_env)
+    network_modules(settings)
+    return settings, described, eval_env
 
 
 def require_new(path: Path, *, overwrite: bool) -> None:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -11,11 +11,11 @@ from canter import cluster, runs
 from canter.algorithms import find_algorithm
 from canter.cli.finish import finish, is_complete, reopen
 from canter.cli.seeds import Spread, finish_seeds, lay_out
-from canter.cli.settings import combine, env_config, eval_env_config, read_layers
+from canter.cli.settings import read_layers, read_run
 from canter.settings import Count, checked
 from canter.training.agent import Agent
 from canter.training.assembly import say_if_copied
-from canter.training.plan import make_plan, split_settings
+from canter.training.plan import make_plan
 
 
 def train(
@@ -30,13 +30,9 @@ def train(
 ) -> None:
     algorithm, layers = find_algorithm(name), list(read_layers(config, assignments))
     given = {flag: value for flag, value in flags.items() if value is not None}
-    settings: dict[str, Any] = combine(algorithm, layers) | given
-    split_settings(algorithm, settings)
     count = checked("seeds", seeds, Annotated[int, Meta(ge=1, le=10_000)] | None)
     spread.check(several=count is not None)
-    described, eval_env = env_config(layers, env), eval_env_config(layers)
-    runs.announce_imports(described, eval_env)
-    runs.network_modules(settings)
+    settings, described, eval_env = read_run(algorithm, env, layers, given)
     if spread.ray is not None:
         cluster.connect(spread.ray)
     folder = out or runs.new_run_folder(Path("runs"), algorithm.name(), env)

@@ -12,7 +12,7 @@ from typing import Any
 from canter import runs
 from canter.algorithms import find_algorithm
 from canter.cli.progress import Bar, show_score
-from canter.cli.settings import combine, env_config, eval_env_config, read_layers
+from canter.cli.settings import read_layers, read_run
 from canter.errors import ConfigError
 from canter.files import read_yaml
 from canter.tuning.judges import TrialReport
@@ -38,10 +38,7 @@ def tune(
     options = StudySettings(
         **{key: given.pop(key) for key in StudySettings.names() if key in given}
     )
-    settings = combine(algorithm, layers) | given
-    described, eval_env = env_config(layers, env), eval_env_config(layers)
-    runs.announce_imports(described, eval_env)
-    runs.network_modules(settings)
+    settings, described, eval_env = read_run(algorithm, env, layers, given)
     held = dict(layers).get("--set", {}) | given
     try:
         study = Study(

@@ -8,18 +8,10 @@ from canter.envs.vector import worker
 from canter.pools.interface import Lost, Pool, Servant
 
 
-class _Host(Servant):
+class _Host(Servant, cluster.Resident):
     def __init__(self, sources: dict[str, bytes]) -> None:
-        super().__init__()
-        cluster.adopt_sources(sources)
-
-    def leave(self) -> None:
-        import ray
-
-        try:
-            self.close()
-        finally:
-            ray.actor.exit_actor()
+        cluster.Resident.__init__(self, sources)
+        Servant.__init__(self)
 
 
 class OnRay(Pool):

@@ -117,15 +117,16 @@ class HostCollector(Collector):
             )
             if not all_finite(action):
                 raise self.diverged()
+            decoded = decode(action)
             if watched:
-                step, infos = self._envs.advance_with_infos(decode(action))
+                step, infos = self._envs.advance_with_infos(decoded)
             else:
-                step = advance(decode(action))
+                step = advance(decoded)
             taken.append((observation, action, extra, first, step))
             self._observation, self._first = step.observation, step.restarted
             episodes += step.episodes
             if watched:
-                self._show(observation, decode(action), step, infos)
+                self._show(observation, decoded, step, infos)
         observations, actions, extras, firsts, steps = zip(*taken, strict=True)
         _, successors, rewards, terminated, truncated, _, valid = zip(*steps, strict=True)
         taken.clear()

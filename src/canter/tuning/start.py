@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from canter.algorithms.interface import Algorithm
-from canter.envs.config import EnvConfig, merged
+from canter.envs.config import EnvConfig, merged, nested
 from canter.errors import ConfigError
 from canter.fields import Choice
 from canter.schedules import Linear
@@ -36,18 +36,14 @@ class Start:
 
     def changed(self, changes: Changes) -> "Start":
         """A number in place of a schedule scales that schedule."""
-        nested: dict[str, Any] = {}
-        for name, value in changes.items():
-            for key in reversed(name.split(".")):
-                value = {key: value}
-            nested = merged(nested, value)
-        for name in nested.keys() & {*RunSettings.names()} - {*_SEARCHABLE}:
+        given = nested(changes.items())
+        for name in given.keys() & {*RunSettings.names()} - {*_SEARCHABLE}:
             raise ConfigError(f"{name} is the same for every trial, so it cannot be searched.")
-        section = nested.pop("env", {})
+        section = given.pop("env", {})
         if not isinstance(section, Mapping) or "id" in section:
             raise ConfigError("the env is the same for every trial. Search its settings: env.NAME.")
         current = vars(self.run) | vars(self.algorithm)
-        settings = current | {name: _over(current.get(name), x) for name, x in nested.items()}
+        settings = current | {name: _over(current.get(name), x) for name, x in given.items()}
         env = EnvConfig(**merged(vars(self.env), section))
         return Start(*split_settings(type(self.algorithm), settings), env, self.eval_env)
 

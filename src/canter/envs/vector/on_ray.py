@@ -32,11 +32,11 @@ def count_blocks(n_envs: int, wanted: int | None, *, evaluation: bool) -> int:
     return blocks
 
 
-class _Host:
+class _Host(cluster.Resident):
     """What runs in the actor."""
 
     def __init__(self, sources: dict[str, bytes]) -> None:
-        cluster.adopt_sources(sources)
+        super().__init__(sources)
         self._block: Block | None = None
         self._attached = False
 
@@ -60,14 +60,9 @@ class _Host:
         reply = worker.answer(block, method, arguments)
         return reply, [array[rows] for array in block.buffers.results] if self._attached else []
 
-    def leave(self) -> None:
-        import ray
-
-        try:
-            if self._block:
-                self._block.close()
-        finally:
-            ray.actor.exit_actor()
+    def close(self) -> None:
+        if self._block:
+            self._block.close()
 
 
 @functools.cache
