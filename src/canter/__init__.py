@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from canter.replay.prioritized import Prioritized as Prioritized
     from canter.rollouts import Decision as Decision
     from canter.rollouts import Sampler as Sampler
+    from canter.schedules import Curve as Curve
     from canter.schedules import Linear as Linear
     from canter.training.agent import Agent as Agent
     from canter.training.callbacks import Callback as Callback
@@ -87,7 +88,7 @@ _NAMES_BY_MODULE = {
     "replay.prioritized": ["Prioritized"],
     "rollouts": ["Decision", "Sampler"],
     "trajectories": ["Trajectory"],
-    "schedules": ["Linear"],
+    "schedules": ["Curve", "Linear"],
     "training.agent": ["Agent"],
     "training.callbacks": ["Callback", "Every", "EveryStep", "OnEvaluation", "OnNewBest"],
     "training.recorders": ["Evaluate", "SaveEvery"],

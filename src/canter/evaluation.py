@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,17 @@ class Evaluation:
     """None if the env never reports success."""
     capped: int
     """How many episodes were cut short by the step cap."""
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], capped: int = 0) -> "Evaluation":
+        successes = [episode.info.get(SUCCESS) for episode in episodes]
+        return cls(
+            returns=np.array([episode.score for episode in episodes], float),
+            lengths=np.array([episode.length for episode in episodes], np.int64),
+            successes=np.array([np.nan if x is None else bool(x) for x in successes], float),
+            success_rate=success_rate(episodes),
+            capped=capped,
+        )
 
     @property
     def mean(self) -> float:
@@ -154,11 +165,4 @@ def _run_episodes(
         results += [finished.get(env) or Episode(env, scores[env], cap, {}) for env in wanted]
     if capped and max_steps is None:
         _log.warning("%d of %d episodes had not ended after %d steps.", capped, episodes, cap)
-    successes = [episode.info.get(SUCCESS) for episode in results]
-    return Evaluation(
-        returns=np.array([episode.score for episode in results], float),
-        lengths=np.array([episode.length for episode in results], np.int64),
-        successes=np.array([np.nan if x is None else bool(x) for x in successes], float),
-        success_rate=success_rate(results),
-        capped=capped,
-    )
+    return Evaluation.of(results, capped)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import jax
 
 from canter.errors import ConfigError, unknown
-from canter.schedules import Linear, Schedule, parse_schedule
+from canter.schedules import Curve, Linear, Schedule, parse_schedule
 from canter.settings import Settings
 
 
@@ -92,3 +92,4 @@ def register_settings(cls: type[Settings]) -> None:
 
 
 register_settings(Linear)
+jax.tree_util.register_static(Curve)

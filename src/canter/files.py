@@ -6,11 +6,12 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.resolver import VersionedResolver
@@ -69,8 +70,17 @@ class _Resolver(VersionedResolver):
         return super().resolve(kind, value, implicit)
 
 
-def _yaml() -> YAML:
+Tags = Mapping[str, Callable[[list[Any]], Any]]
+"""What to make of a list that has a tag."""
+
+
+def _yaml(tags: Tags | None = None) -> YAML:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = type("Constructor", (SafeConstructor,), {})
+    for tag, make in (tags or {}).items():
+        yaml.Constructor.add_constructor(
+            tag, lambda reader, node, make=make: make(reader.construct_sequence(node, deep=True))
+        )
     yaml.Resolver = _Resolver
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
@@ -78,9 +88,9 @@ def _yaml() -> YAML:
     return yaml
 
 
-def parse_yaml(text: str | bytes, source: object) -> Any:
+def parse_yaml(text: str | bytes, source: object, tags: Tags | None = None) -> Any:
     try:
-        data = _yaml().load(text)
+        data = _yaml(tags).load(text)
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = " ".join(str(getattr(error, "problem", None) or error).split())
@@ -97,7 +107,7 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
     return data
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, tags: Tags | None = None) -> dict[str, Any]:
     """The mapping that a settings file holds."""
     try:
         with path.open("rb") as file:
@@ -108,7 +118,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: a settings file may hold {MAX_YAML_BYTES:,} bytes at most.")
     if not text.strip():
         raise ConfigError(f"{path}: the file is empty.")
-    data = parse_yaml(text, path)
+    data = parse_yaml(text, path, tags)
     if not isinstance(data, dict | None):
         raise ConfigError(f"{path}: expected lines such as 'learning_rate: 1e-3'.")
     return {str(key): value for key, value in (data or {}).items()}

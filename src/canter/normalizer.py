@@ -104,6 +104,6 @@ class Normalizer(NamedTuple):
         mean, variance = self.returns.mean[0], self.returns.variance[0]
         return (clip(variance, (mean / 5) ** 2, np.inf) + 1e-8) ** -0.5
 
-    def reward(self, reward: Array) -> Array:
+    def reward(self, reward: Array, limit: float = CLIP) -> Array:
         """Rewards are scaled and never shifted, so their sign is kept."""
-        return reward if self.returns is None else clip(reward * self.reward_scale, -CLIP, CLIP)
+        return reward if self.returns is None else clip(reward * self.reward_scale, -limit, limit)

@@ -125,7 +125,10 @@ class Policy:
         return actor.decoder(actor.sample(self.weights, output, noise)), memory
 
     def output(self, inputs: Leaves, memory: Array = None) -> tuple[Array, Array]:
-        return self.actor(self.weights, self.actor.preprocessor(self.weights, inputs), memory)
+        preprocessor = self.actor.preprocessor
+        if preprocessor.layout.pictures:
+            inputs = preprocessor.layout.in_own_order(inputs)
+        return self.actor(self.weights, preprocessor(self.weights, inputs), memory)
 
     def check_fits(self, observations: Layout, actions: Layout, env_name: str) -> None:
         """Refuse an env whose spaces are not those that the policy was trained on."""
@@ -179,6 +182,8 @@ def as_batch(layout: Layout, value: Any, noun: str = "observation") -> tuple[Lea
         raise ConfigError(
             f"the {noun} does not have the form of {layout} ({error}).{note}"
         ) from None
+    if layout.pictures:
+        leaves = list(layout.in_own_order(leaves))
     single = leaves[0].shape == layout.shapes[0]
     batch = () if single else leaves[0].shape[:1]
     for index, (leaf, shape) in enumerate(zip(leaves, layout.shapes, strict=True)):

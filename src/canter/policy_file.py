@@ -23,24 +23,25 @@ from canter.networks.mlp import Activation
 from canter.networks.network import ENCODERS, MODULE_ROLES, Architecture
 from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Weights
-from canter.settings import Count, checked
+from canter.settings import Count, Positive, checked
 from canter.spaces import Layout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ACTORS: dict[str, type[Actor]] = {
     cls.kind: cls for cls in (GaussianCategorical, SquashedGaussian, Deterministic, Greedy)
 }
 _HEADER_KEY = "canter"
 _SCALE, _OFFSET = "action.scale", "action.offset"
-_SINCE_FORMAT_2 = {
+_SINCE_FORMAT_1 = {
     "options": {},
     "layer_norm": False,
     "lstm_hidden_size": None,
     "encoder": "flatten",
     "modules": {},
     "masked": False,
+    "clip": 10.0,
 }
-"""Keys of the header, with what a file of format 1 means by leaving them out."""
+"""Keys of the header, with what a file of an earlier format means by leaving them out."""
 
 
 def write_policy(
@@ -60,6 +61,7 @@ def write_policy(
         **architecture,
         "modules": {role: _label(maker) for role, maker in makers.items() if maker},
         "normalize": actor.preprocessor.normalize,
+        "clip": actor.preprocessor.limit,
         "masked": actor.preprocessor.masked,
         "observation_space": spaces.describe(actor.preprocessor.layout.space),
         "action_space": spaces.describe(actor.decoder.layout.space),
@@ -84,7 +86,7 @@ class PolicyFile:
             if _HEADER_KEY not in metadata:
                 raise PolicyFileError(f"{path} is a safetensors file, but not a canter policy.")
             self._tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            self._header = header = _SINCE_FORMAT_2 | json.loads(metadata[_HEADER_KEY])
+            self._header = header = _SINCE_FORMAT_1 | json.loads(metadata[_HEADER_KEY])
             if header["format"] > FORMAT_VERSION:
                 raise PolicyFileError(
                     f"{path} has policy format {header['format']}, and this canter reads up to "
@@ -136,7 +138,8 @@ class PolicyFile:
             header["encoder"],
         )
         architecture = dataclasses.replace(architecture, **{k: makers[k] for k in self.modules})
-        preprocessor = Preprocessor(observations, header["normalize"], header["masked"])
+        limit = checked("clip", header["clip"], Positive)
+        preprocessor = Preprocessor(observations, header["normalize"], header["masked"], limit)
         parts = preprocessor, Decoder(actions, scaling), architecture
         return _ACTORS[header["actor"]](*parts, **header["options"])
 

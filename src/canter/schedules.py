@@ -2,7 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from msgspec import Meta
 
 from canter.arrays import Scalar
 from canter.errors import ConfigError
@@ -21,7 +24,14 @@ class Linear(Settings):
     steps: Count | None = None
 
 
-Schedule: TypeAlias = float | Linear
+@dataclasses.dataclass(frozen=True)
+class Curve(Settings):
+    """Passes through `values`, which are spread evenly from the start of the run to its end."""
+
+    values: Annotated[tuple[NonNegative, ...], Meta(min_length=2, max_length=10_001)]
+
+
+Schedule: TypeAlias = float | Linear | Curve
 
 
 class Clock(NamedTuple):
@@ -31,6 +41,10 @@ class Clock(NamedTuple):
     """The length of the run."""
 
     def value(self, schedule: Schedule) -> Scalar:
+        if isinstance(schedule, Curve):
+            done, values = self.share(self.horizon), np.array(schedule.values, np.float32)
+            xp = np if type(done) is float else done.__array_namespace__()
+            return xp.interp(done, np.linspace(0, 1, len(values), dtype=np.float32), values)
         if not isinstance(schedule, Linear):
             return schedule
         done = self.share(self.horizon if schedule.steps is None else schedule.steps)
@@ -45,14 +59,15 @@ class Clock(NamedTuple):
 
 
 def parse_schedule(name: str, value: Any) -> Schedule:
-    """Read a number, a `Linear`, a mapping of its fields, or `lin_X` for a fall from X to 0."""
-    if isinstance(value, Linear):
+    """Read a number, a schedule, a mapping of its fields, or `lin_X` for a fall from X to 0."""
+    if isinstance(value, Linear | Curve):
         return value
     if isinstance(value, str) and value.startswith("lin_"):
         return Linear(checked(name, value.removeprefix("lin_"), Positive))
-    if isinstance(value, Mapping) and "start" in value:
+    if isinstance(value, Mapping) and {"start", "values"} & value.keys():
+        kind: Any = Linear if "start" in value else Curve
         try:
-            return Linear(**{str(key): item for key, item in value.items()})
+            return kind(**{str(key): item for key, item in value.items()})
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
     if callable(value) or isinstance(value, Mapping):

@@ -39,6 +39,10 @@ class Layout:
         )
         """Learners compute in 32 bits. Narrower types, such as an image's, stay as they are."""
         self.nested = self.paths != ((),)
+        self.pictures = [
+            n for n, x in enumerate(self.leaves) if is_image(x) and len(x.shape or ()) == 3
+        ]
+        """The leaves whose channels a policy takes either first or last."""
         self._identity = json.dumps(describe(space))
 
     def __eq__(self, other: object) -> bool:
@@ -79,14 +83,35 @@ class Layout:
         return noun + "".join(f"[{key!r}]" for key in self.paths[leaf])
 
     def fits(self, other: "Layout") -> bool:
-        """Whether a network built for one reads the other: bounds and precision may differ."""
+        """Whether a network built for one reads the other: bounds and precision may differ,
+        and where a picture has its channels.
+        ."""
         return self._signature() == other._signature()
 
+    def in_own_order(self, leaves: Sequence[Array]) -> Leaves:
+        """With each picture whose channels are at the other end turned around."""
+        turned = list(leaves)
+        for index in self.pictures:
+            given, own = turned[index].shape[-3:], self.shapes[index]
+            if given != own and _channels_first(given) == _channels_first(own):
+                turned[index] = np.moveaxis(
+                    turned[index], *(-3, -1)[:: 1 if given[0] < own[0] else -1]
+                )
+        return tuple(turned)
+
     def _signature(self) -> list[Any]:
+        shapes = [
+            _channels_first(x) if n in self.pictures else x for n, x in enumerate(self.shapes)
+        ]
         return [
             (path, shape, is_image(leaf), None if isinstance(leaf, Box) else categories(leaf))
-            for path, shape, leaf in zip(self.paths, self.shapes, self.leaves, strict=True)
+            for path, shape, leaf in zip(self.paths, shapes, self.leaves, strict=True)
         ]
+
+
+def _channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    last = len(shape) == 3 and shape[2] < min(shape[:2])
+    return (shape[2], *shape[:2]) if last else shape
 
 
 def is_image(space: Space[Any]) -> bool:

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 NUMBERS = {
     "learning_rate": Linear(1e-4, 1e-4, steps=1), "gamma": 0.5, "gae_lambda": 0.5, "n_epochs": 2,
     "clip_range": 0.01, "ent_coef": 0.1, "vf_coef": 0.1, "max_grad_norm": 1e-4, "log_std_init": -1,
-    "rms_prop_eps": 0.1, "sde_sample_freq": 3, "clip_range_vf": 1e-3, "target_kl": 1e-5,
+    "rms_prop_eps": 0.1, "adam_eps": 0.1, "sde_sample_freq": 3, "clip_range_vf": 1e-3, "target_kl": 1e-5,
     "learning_starts": 10, "tau": 0.5, "gradient_steps": -1, "target_update_interval": 3,
     "exploration_fraction": 0.9, "exploration_initial_eps": 0.0, "exploration_final_eps": 0.9,
     "policy_delay": 3, "target_policy_noise": 0.01, "target_noise_clip": 1e-3, "target_entropy": 5,
@@ -48,6 +48,7 @@ PROGRAMS = {
 }  # fmt: skip
 """A setting that is inherited, with all the code that reads it, is tried on one of its heirs."""
 WITH_SDE = {"a2c": {"use_expln": True}, "sac": {"use_sde_at_warmup": True}}
+ELSEWHERE = {"rms_prop_like_tf", "enable_critic_lstm"}
 
 
 @pytest.fixture(params=ALGORITHMS)
@@ -68,7 +69,7 @@ def assert_effects(algorithm, changes):
 
 
 def test_no_setting_is_left_out(algorithm):
-    tried = {*NUMBERS, *NETWORKS}.union(*PROGRAMS.values(), *WITH_SDE.values())
+    tried = {*NUMBERS, *NETWORKS, *ELSEWHERE}.union(*PROGRAMS.values(), *WITH_SDE.values())
     assert set(algorithm.names()) <= tried
 
 

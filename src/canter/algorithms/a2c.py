@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from canter.algorithms.interface import Lens, Metrics, Task
@@ -29,6 +30,8 @@ class A2C(OnPolicy):
     """Optimise with RMSprop, or else with Adam."""
     rms_prop_eps: Positive = 1e-5
     """Added to the divisor of RMSprop's step."""
+    rms_prop_like_tf: bool = False
+    """As TensorFlow does, add that under the root, and start the mean square at 1."""
 
     @property
     def tolerates_lag(self) -> bool:
@@ -37,8 +40,14 @@ class A2C(OnPolicy):
     @property
     def rule(self) -> Any:
         if self.use_rms_prop:
-            return optax.scale_by_rms(0.99, self.rms_prop_eps, eps_in_sqrt=False)
+            return optax.scale_by_rms(0.99, self.rms_prop_eps, eps_in_sqrt=self.rms_prop_like_tf)
         return optax.scale_by_adam(eps=1e-5)
+
+    def init(self, task: Task, rng: np.random.Generator) -> State:
+        state = super().init(task, rng)
+        if self.use_rms_prop and self.rms_prop_like_tf:
+            state.weights.moments.nu.fill(1)
+        return state
 
     def loss(
         self, weights: Weights, task: Task, batch: Batch, clock: Clock

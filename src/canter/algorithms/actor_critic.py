@@ -83,9 +83,13 @@ class ActorCritic(OffPolicy):
         if self.action_noise:
             self.action_noise.check(decoder.n_continuous, env_name)
 
+    @property
+    def critic_outputs(self) -> int:
+        return 1
+
     def critics(self, task: Task) -> Critics:
         architecture = self.architecture(task.preprocessor, critic=True)
-        outputs, actions = getattr(self, "n_quantiles", 1), task.decoder.n_continuous
+        outputs, actions = self.critic_outputs, task.decoder.n_continuous
         network = Network("critic", task.preprocessor, architecture, outputs, actions=actions)
         return Critics(network, self.n_critics)
 

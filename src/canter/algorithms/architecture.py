@@ -62,7 +62,7 @@ class NetworkSettings(Settings):
     (on-policy) or `qf`. Where a CNN reads the whole observation, the default is `[]`, or
     `[256, 256]` for DDPG, TD3, SAC and TQC."""
     activation_fn: Activation = "relu"
-    """`tanh`, `relu`, `leaky_relu`, `elu` or `silu`."""
+    """`tanh`, `relu`, `leaky_relu`, `elu`, `silu` or `gelu`."""
     layer_norm: bool = False
     """Standardise each of those hidden layers before its activation."""
     encoder: Any = shaping("auto", _parse_module)
@@ -102,7 +102,6 @@ class NetworkSettings(Settings):
             lone = self.encoder in ENCODERS and not preprocessor.layout.nested
             convolved = lone and Encoder("", preprocessor, self.encoder).cnns
             hidden = self.net_arch_after_cnn if convolved else self.default_net_arch
-        memory = getattr(self, "lstm_hidden_size", None)
         return Architecture(
-            hidden, self.activation_fn, self.layer_norm, memory, self.encoder, self.network
+            hidden, self.activation_fn, self.layer_norm, encoder=self.encoder, network=self.network
         )

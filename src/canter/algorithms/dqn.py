@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from msgspec import Meta
 
 from canter.algorithms.interface import Carry, Metrics, Moment, Task
@@ -50,6 +51,8 @@ class DQN(OffPolicy):
     """That rate at last."""
     max_grad_norm: Positive | None = 10.0
     """A longer gradient is shortened to this."""
+    adam_eps: Positive = 1e-8
+    """Added to the divisor of Adam's step."""
     double: bool = False
     """The online network chooses the action that the target values (van Hasselt et al., 2016)."""
     dueling: bool = False
@@ -142,8 +145,10 @@ class DQN(OffPolicy):
         gradient = pack(actor.shapes, gradient)
         if self.max_grad_norm is not None:
             gradient = clip_norm(gradient, self.max_grad_norm)
-        moved = networks._replace(online=networks.online.descend(gradient, learning_rate))
-        return moved, {"loss": value}, error
+        moved = networks.online.descend(
+            gradient, learning_rate, optax.scale_by_adam(eps=self.adam_eps)
+        )
+        return networks._replace(online=moved), {"loss": value}, error
 
     def metrics(self, learned: Learned, clock: Clock) -> Metrics:
         return super().metrics(learned, clock) | {"exploration_rate": self.exploration_rate(clock)}

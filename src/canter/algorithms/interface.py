@@ -16,7 +16,7 @@ from canter.fields import register_settings
 from canter.networks.actors import Actor
 from canter.networks.decoder import Decoder
 from canter.networks.noise import Noise
-from canter.networks.preprocessor import Preprocessor
+from canter.networks.preprocessor import CLIP, Preprocessor
 from canter.networks.weights import Weights
 from canter.schedules import Clock
 from canter.settings import Fraction
@@ -40,10 +40,14 @@ class Task:
     """How many frames each image is known to hold along its first axis, the newest last."""
     judge: Callable[[Array, Array], Any] | None = None
     """A compiled goal env's rewards and terminations, for batches of goals."""
+    clip_observations: float = CLIP
+    clip_rewards: float = CLIP
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
-        return Preprocessor(self.observations, self.normalize_observations, self.masked)
+        return Preprocessor(
+            self.observations, self.normalize_observations, self.masked, self.clip_observations
+        )
 
     @functools.cached_property
     def decoder(self) -> Decoder:

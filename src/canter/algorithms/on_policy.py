@@ -19,8 +19,9 @@ from canter.experience import Rollout
 from canter.fields import scheduled, shaping
 from canter.networks.gaussian import LOG_STD, GaussianCategorical
 from canter.networks.mlp import Activation
-from canter.networks.network import Network
+from canter.networks.network import Architecture, Network
 from canter.networks.noise import Noise
+from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Shapes, Weights, pack, unpack
 from canter.normalizer import Moments
 from canter.returns import gae, vtrace
@@ -33,7 +34,7 @@ class State(NamedTuple):
     targets: Moments | None = None
     """Of the value targets so far, if the critic learns them standardised."""
     memory: Array | None = None
-    """Of the two LSTMs, where the next rollout starts: (env, network, width)."""
+    """Of the LSTMs, where the next rollout starts: (env, network, width)."""
 
 
 class Batch(NamedTuple):
@@ -93,6 +94,8 @@ class OnPolicy(StateDependent):
     activation_fn: Activation = "tanh"
     lstm_hidden_size: Width | None = shaping(None)
     """Makes the policy recurrent: the actor and the critic each get an LSTM this wide."""
+    enable_critic_lstm: bool = True
+    """If false, only the actor gets one, which halves the cost."""
     ortho_init: bool = True
     """Start from orthogonal weights."""
     log_std_init: float = 0.0
@@ -113,6 +116,11 @@ class OnPolicy(StateDependent):
                 f"use_sde needs continuous actions, but {env_name} has {task.actions}."
             )
 
+    def architecture(self, preprocessor: Preprocessor, *, critic: bool = False) -> Architecture:
+        memory = None if critic and not self.enable_critic_lstm else self.lstm_hidden_size
+        plain = super().architecture(preprocessor, critic=critic)
+        return dataclasses.replace(plain, lstm_hidden_size=memory)
+
     def actor(self, task: Task) -> GaussianCategorical:
         parts = task.preprocessor, task.decoder, self.architecture(task.preprocessor)
         return GaussianCategorical(*parts, self.use_sde, self.use_sde and self.use_expln)
@@ -131,10 +139,11 @@ class OnPolicy(StateDependent):
         for part in filter(None, (critic.lstm, critic.head)):
             weights |= part.init(rng, 1.0 if self.ortho_init else None)
         weights[LOG_STD] = np.full(shapes.get(LOG_STD, 0), self.log_std_init, np.float32)
+        blanks = [lstm.blank(task.n_envs) for lstm in (actor.network.lstm, critic.lstm) if lstm]
         return State(
             Trained.start(pack(shapes, weights), self.rule),
             Moments.empty(1) if self.normalize_value else None,
-            critic.lstm and np.stack([critic.lstm.blank(task.n_envs)] * 2, axis=1),
+            np.stack(blanks, axis=1) if blanks else None,
         )
 
     def actor_weights(self, task: Task, state: State) -> Weights:
@@ -185,13 +194,14 @@ class OnPolicy(StateDependent):
         """For each step, the actor's output, the critic's, and any memory after it."""
         actor, critic = self.actor(task), self.critic(task)
         x = y = critic.encode(weights, features) if encoded is None else encoded
-        if memory is not None and actor.network.lstm and critic.lstm:
+        if memory is not None and actor.network.lstm:
             steps, first = x.reshape(-1, len(memory), x.shape[1]), first.reshape(-1, len(memory))
             each = [
                 lstm.unroll(weights, steps, memory[:, index], first).reshape(len(x), -1)
-                for index, lstm in enumerate((actor.network.lstm, critic.lstm))
+                for index, lstm in enumerate(filter(None, (actor.network.lstm, critic.lstm)))
             ]
-            (x, y), memory = map(critic.lstm.output, each), jnp.stack(each, axis=1)
+            x, memory = actor.network.lstm.output(each[0]), jnp.stack(each, axis=1)
+            y = critic.lstm.output(each[1]) if critic.lstm else y
         return actor.output(weights, x, features), critic.head(weights, y)[:, 0], memory
 
     def prepare(
@@ -208,7 +218,7 @@ class OnPolicy(StateDependent):
 
         def successor_value(step: Array, env: Array) -> Array:
             successor = lens.features(tuple(leaf[step, env] for leaf in rollout.successor))
-            memory = None if after is None else after[step * shape[1] + env, 1]
+            memory = None if after is None else after[step * shape[1] + env, -1]
             return self.value(task, state, successor, memory)
 
         estimate = _as_return(state, value).reshape(shape)

@@ -34,6 +34,10 @@ class TQC(SAC):
                 f"leaves none of the {self.n_quantiles} n_quantiles."
             )
 
+    @property
+    def critic_outputs(self) -> int:
+        return self.n_quantiles
+
     def worth(self, outputs: Array) -> Array:
         return outputs.mean(axis=(0, 1))
 

@@ -13,7 +13,7 @@ from canter.spaces import Layout
 
 def check(env: str, config: Path | None, assignments: Sequence[str]) -> bool:
     """Whether the env has no serious fault."""
-    layers = list(read_layers(config, assignments))
+    layers = list(read_layers(config, assignments, env))
     require_env_only(layers)
     described = env_config(layers, env)
     announce_imports(described)

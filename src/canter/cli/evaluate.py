@@ -42,7 +42,7 @@ def find_policy(
 ) -> tuple[Policy, EnvConfig]:
     """A policy and the env to run it on. Modules are imported only if a config file names them."""
     path = policy_path(source, best=best)
-    file, given = PolicyFile(path), list(read_layers(config, assignments))
+    file, given = PolicyFile(path), list(read_layers(config, assignments, env))
     require_env_only(given, besides=MODULE_ROLES)
     trained_on = {"env": file.origin.get("env")}
     folder = path.parent.parent if path.parent.name == "checkpoint" else path.parent
@@ -50,6 +50,8 @@ def find_policy(
     if run is not None and (source.is_dir() or _same_env(run.get("env"), trained_on["env"])):
         given.insert(0, (str(folder / CONFIG), run))
         described = env_config(given, env)
+    elif not (trained_on["env"] or env or any("env" in layer for _, layer in given)):
+        raise ConfigError(f"{path} does not say what it was trained on. Name that with --env.")
     else:
         described = env_config([(str(path), trained_on), *given], env)
         allowed = env_config([("--env", {"env": "unnamed"}), *given], env).modules

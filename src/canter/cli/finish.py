@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from canter import runs
-from canter.cli.progress import show_progress
 from canter.cli.settings import env_config, eval_env_config
 from canter.envs.config import merged
 from canter.errors import ConfigError
 from canter.training.agent import Agent, learn_together
+from canter.training.progress import show_progress
 from canter.training.reports import Report
 from canter.training.saved_run import require_run
 

@@ -31,7 +31,7 @@ from canter.cli.options import (
     Together,
     number,
 )
-from canter.errors import CanterError, DivergedError, EnvError, ExportError, WorkerError
+from canter.errors import CanterError, DivergedError, EnvError, ExportError, WorkerError, unknown
 
 app = typer.Typer(
     help="Fast reinforcement learning on ordinary Gymnasium environments.",
@@ -246,6 +246,40 @@ def check(
 
     if not check(env, config, assignments or []):
         raise typer.Exit(1)
+
+
+@app.command("import")
+def convert(
+    model: Annotated[Path, Argument(metavar="MODEL.zip", help="An agent that SB3 saved.")],
+    policy: Annotated[Path, Argument(metavar="POLICY.safetensors", help="The policy to write.")],
+    normalizer: Annotated[
+        Path | None, Option(metavar="FILE", help="Its vecnormalize.pkl, if that is not beside it.")
+    ] = None,
+    env: Annotated[
+        str | None, Option("--env", metavar="ENV", help="The env to note in it.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Convert a Stable-Baselines3 agent to a policy that takes raw observations."""
+    from canter.cli.convert import convert
+
+    convert(model, policy, normalizer, env, overwrite=overwrite)
+
+
+@app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    add_help_option=False,
+)
+def zoo(context: typer.Context) -> None:
+    """RL Zoo's train and enjoy, with its flags and folders."""
+    from canter.cli.zoo import run
+
+    if context.args[:1] in (["train"], ["enjoy"]):
+        run(context.args[0], context.args[1:])
+    elif context.args[:1] in ([], ["--help"], ["-h"]):
+        print("Usage: canter zoo train|enjoy [RL Zoo's flags]. Each takes --help.")
+    else:
+        raise unknown("command", context.args[0], ["train", "enjoy"], "canter zoo")
 
 
 def main() -> None:

@@ -8,6 +8,8 @@ from canter.envs.config import EnvConfig, merged, nested
 from canter.errors import ConfigError
 from canter.files import parse_yaml
 from canter.runs import announce_imports, network_modules, read_config
+from canter.sb3 import zoo_config
+from canter.sb3.zoo_envs import qualified
 
 if TYPE_CHECKING:
     from canter.algorithms.interface import Algorithm
@@ -16,11 +18,36 @@ Layer = tuple[str, dict[str, Any]]
 """Where some settings came from, and the settings."""
 
 
-def read_layers(config: Path | None, assignments: Sequence[str]) -> Iterator[Layer]:
+def read_layers(
+    config: Path | None, assignments: Sequence[str], env: str | None = None, algorithm: str = ""
+) -> Iterator[Layer]:
+    """A file of RL Zoo's gives its entry for `env`, and without `algorithm` only what that says of
+    the env.
+    """
     if config is not None:
-        yield str(config), read_config(config)
+        data = zoo_config.read_file(config)
+        theirs = zoo_config.is_zoo_file(data)
+        yield (
+            str(config),
+            _zoo_layer(config, data, env, algorithm) if theirs else read_config(config),
+        )
     if assignments:
         yield "--set", nested(map(_assignment, assignments))
+
+
+def _zoo_layer(path: Path, data: dict[str, Any], env: str | None, algorithm: str) -> dict[str, Any]:
+    try:
+        if env is None:
+            raise ConfigError("its entries are by env, so name one with --env.")
+        entry = zoo_config.Entry.parse(zoo_config.find_entry(data, env), env)
+        if not algorithm:
+            return {"env": entry.env_section()}
+
+        from canter.sb3.zoo_settings import settings_of
+
+        return settings_of(entry, algorithm, path) | {"env": entry.env_section()}
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def _assignment(assignment: str) -> tuple[str, Any]:
@@ -33,6 +60,7 @@ def _assignment(assignment: str) -> tuple[str, Any]:
 def env_config(layers: Sequence[Layer], env: str | None, key: str = "env") -> EnvConfig:
     """The layers' sections under `key`, one over the other. `env` replaces their id."""
     sections: dict[str, Any] = {}
+    env = env and qualified(env)
     for source, settings in layers:
         section = settings.get(key) or {}
         section = {"id": section} if isinstance(section, str) else section

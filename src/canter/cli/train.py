@@ -28,7 +28,8 @@ def train(
     seeds: str | None,
     spread: Spread,
 ) -> None:
-    algorithm, layers = find_algorithm(name), list(read_layers(config, assignments))
+    algorithm = find_algorithm(name)
+    layers = list(read_layers(config, assignments, env, algorithm.name()))
     given = {flag: value for flag, value in flags.items() if value is not None}
     count = checked("seeds", seeds, Annotated[int, Meta(ge=1, le=10_000)] | None)
     spread.check(several=count is not None)

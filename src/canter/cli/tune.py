@@ -11,10 +11,10 @@ from typing import Any
 
 from canter import runs
 from canter.algorithms import find_algorithm
-from canter.cli.progress import Bar, show_score
 from canter.cli.settings import read_layers, read_run
 from canter.errors import ConfigError
 from canter.files import read_yaml
+from canter.training.progress import Bar, show_score
 from canter.tuning.judges import TrialReport
 from canter.tuning.options import StudySettings
 from canter.tuning.storage import find_folder
@@ -33,7 +33,8 @@ def tune(
     ray: str | None,
 ) -> None:
     """`--config` gives the first trial. What `--set` gives holds for every trial."""
-    algorithm, layers = find_algorithm(name), list(read_layers(config, assignments))
+    algorithm = find_algorithm(name)
+    layers = list(read_layers(config, assignments, env, algorithm.name()))
     given: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
     options = StudySettings(
         **{key: given.pop(key) for key in StudySettings.names() if key in given}

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from canter.arrays import clip, detached
 from canter.envs import registry
 from canter.envs.atari import AtariFrames, EpisodicLife, make_atari
-from canter.envs.config import EnvConfig
+from canter.envs.config import ByIndex, EnvConfig
 from canter.envs.retro import make_retro
 from canter.envs.wrappers import (
     OLD_API,
@@ -46,8 +46,10 @@ class Recipe:
         if self.config.initializer is not None:
             find_callable(self.config.initializer)()
 
-    def build(self) -> Env:
+    def build(self, index: int = 0) -> Env:
         config = self.config
+        if isinstance(config.id, ByIndex):
+            return Recipe(config.replace(id=config.id.factories[index]), self.evaluation).build()
         family = registry.family_of(config.id)
         if family is registry.ATARI:
             env = self._atari()

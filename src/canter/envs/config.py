@@ -22,6 +22,16 @@ class WrapperConfig(NamedTuple):
     kwargs: Mapping[str, Any]
 
 
+@dataclasses.dataclass(frozen=True)
+class ByIndex:
+    """An env that is made by another factory at each place in a vector env."""
+
+    factories: tuple[Callable[..., Any], ...]
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return self.factories[0](**kwargs)
+
+
 def _parse_id(name: str, value: Any) -> Any:
     if isinstance(value, str) or callable(value) or hasattr(value, "step"):
         return value
@@ -144,6 +154,7 @@ class EnvConfig(Settings):
         env = getattr(self.id, "unwrapped", self.id) if self.is_instance else self.id
         env = getattr(env, "func", env)
         registered = getattr(getattr(env, "spec", None), "id", None)
+        registered = env.env_name if hasattr(env, "advance_with_infos") else registered
         return str(registered or getattr(env, "__name__", type(env).__name__))
 
     @property

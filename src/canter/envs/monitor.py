@@ -1,7 +1,6 @@
 """Finished episodes, and the CSV file that records them."""
 
 import csv
-import itertools
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,22 +29,11 @@ def success_rate(episodes: Iterable[Episode]) -> float | None:
 
 
 class Monitor:
-    """Writes episodes to the first free `<n>.monitor.csv`, so no two monitors share a file.
+    """Writes episodes to a file, which is opened in `mode`: `x`, `w` or `a`."""
 
-    With `append`, it goes on with the first, in a folder that is its own.
-    """
-
-    def __init__(
-        self, folder: Path, env_name: str, keys: Sequence[str], *, append: bool = False
-    ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count():
-            try:
-                path = folder / f"{number}.monitor.csv"
-                self._file = path.open("a" if append else "x", newline="", encoding="utf-8")
-                break
-            except FileExistsError:
-                continue
+    def __init__(self, path: Path, env_name: str | None, keys: Sequence[str], mode: str) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open(mode, newline="", encoding="utf-8")
         self._start, self._keys = time.time(), keys
         self._csv = csv.writer(self._file)
         if self._file.tell():

@@ -60,6 +60,7 @@ class Graph:
 
     tanh = functools.partialmethod(elementwise, "Tanh", np.tanh)
     sqrt = functools.partialmethod(elementwise, "Sqrt", np.sqrt)
+    exp = functools.partialmethod(elementwise, "Exp", np.exp)
     minimum = functools.partialmethod(elementwise, "Min", np.minimum)
 
     def maximum(self, x: "Traced", other: Any) -> "Traced":
@@ -68,7 +69,7 @@ class Graph:
         return self.elementwise("Max", np.maximum, x, other)
 
     def expm1(self, x: "Traced") -> "Traced":
-        return self.elementwise("Exp", np.exp, x) - 1
+        return self.exp(x) - 1
 
     def where(self, condition: "Traced", *options: Any) -> "Traced":
         example = np.where(condition.example, *map(_example, options))
@@ -119,6 +120,9 @@ class Traced:
     __gt__ = _operator("Greater", np.greater)[0]
     __eq__ = _operator("Equal", np.equal)[0]
     __matmul__ = dot = _operator("MatMul", np.matmul)[0]
+
+    def __neg__(self) -> "Traced":
+        return self._apply("Neg", self.example)
 
     def __ne__(self, other: object) -> Any:
         equal: Any = self == other

@@ -167,6 +167,8 @@ class SquashedGaussian(Gaussian):
     """tanh of a Gaussian. The output is the means, then the logs of the standard deviations."""
 
     kind = "squashed_gaussian"
+    clip_mean: float = 2.0
+    """With state-dependent noise, the limit of the mean. Beyond, tanh leaves no gradient."""
 
     @property
     def _n_outputs(self) -> int:
@@ -177,7 +179,7 @@ class SquashedGaussian(Gaussian):
         if not self.use_sde:
             return head(weights, x)
         latent = head.latent(weights, x)
-        mean = clip(head.output(weights, latent), -2.0, 2.0)  # Beyond, tanh leaves no gradient.
+        mean = clip(head.output(weights, latent), -self.clip_mean, self.clip_mean)
         return mean, latent  # Joined, their gradient would be pads that cost more than the rest.
 
     def _plain_log_std(self, weights: Weights, output: Array) -> Array:

@@ -12,7 +12,17 @@ from canter.arrays import Array, is_jax
 from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
 from canter.networks.weights import Shapes, Weights
 
-Activation: TypeAlias = Literal["tanh", "relu", "leaky_relu", "elu", "silu"]
+Activation: TypeAlias = Literal["tanh", "relu", "leaky_relu", "elu", "silu", "gelu"]
+
+
+def _gelu(xp: Any, x: Array) -> Array:
+    """NumPy has no erf. This is Abramowitz and Stegun's 7.1.26, which is within 1.5e-7 of it."""
+    size = xp.where(x > 0, x, -x)
+    t, tail = 1 / (1 + 0.23164189 * size), 0.0
+    for coefficient in (0.5307027145, -0.7265760135, 0.7107068705, -0.142248368, 0.127414796):
+        tail = (tail + coefficient) * t
+    return xp.where(x > 0, x, 0) - size * tail * xp.exp(-0.5 * x * x)
+
 
 ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "tanh": lambda xp, x: xp.tanh(x),
@@ -20,6 +30,7 @@ ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "leaky_relu": lambda xp, x: xp.where(x > 0, x, 0.01 * x),
     "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
     "silu": lambda xp, x: 0.5 * x * (1 + xp.tanh(0.5 * x)),
+    "gelu": _gelu,
 }
 
 

@@ -13,7 +13,7 @@ from canter.networks.weights import Shapes, Weights
 from canter.spaces import Layout, categories, is_image
 
 CLIP = 10.0
-"""Normalised values are kept within this many standard deviations."""
+"""By default, normalised values are kept within this many standard deviations."""
 
 
 class Preprocessor:
@@ -23,8 +23,10 @@ class Preprocessor:
     bytes, which are cheaper to move about. If `masked`, an action mask follows the leaves.
     """
 
-    def __init__(self, layout: Layout, normalize: bool, masked: bool = False) -> None:
-        self.layout, self.normalize, self.masked = layout, normalize, masked
+    def __init__(
+        self, layout: Layout, normalize: bool, masked: bool = False, limit: float = CLIP
+    ) -> None:
+        self.layout, self.normalize, self.masked, self.limit = layout, normalize, masked, limit
         self.normalized: dict[int, tuple[str, str]] = {}
         """For each leaf that is standardised, the names of its mean and scale."""
         self.shapes: Shapes = {}
@@ -42,7 +44,7 @@ class Preprocessor:
                 names = f"normalizer.{index}.mean", f"normalizer.{index}.scale"
                 self.normalized[index] = names
                 self.shapes |= dict.fromkeys(names, (size,))
-                step = functools.partial(_standardized, *names)
+                step = functools.partial(_standardized, *names, limit)
             else:
                 step = _floats
             self.sizes.append(size)
@@ -50,7 +52,7 @@ class Preprocessor:
         self._steps += [_unchanged] * masked
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Preprocessor, (self.layout, self.normalize, self.masked)
+        return Preprocessor, (self.layout, self.normalize, self.masked, self.limit)
 
     def __call__(self, weights: Weights, observation: Leaves) -> Leaves:
         """On leaves of shape (batch, ...)."""
@@ -67,8 +69,8 @@ def _floats(weights: Weights, x: Array) -> Array:
     return (x if x.ndim == 2 else x.reshape(len(x), -1)).astype(np.float32)
 
 
-def _standardized(mean: str, scale: str, weights: Weights, x: Array) -> Array:
-    return clip((_floats(weights, x) - weights[mean]) * weights[scale], -CLIP, CLIP)
+def _standardized(mean: str, scale: str, limit: float, weights: Weights, x: Array) -> Array:
+    return clip((_floats(weights, x) - weights[mean]) * weights[scale], -limit, limit)
 
 
 def _one_hot(counts: list[int], starts: list[int]) -> Callable[[Weights, Array], Array]:

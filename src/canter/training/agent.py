@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,8 +13,9 @@ from canter import runs
 from canter.algorithms.interface import Algorithm
 from canter.errors import ConfigError, DivergedError
 from canter.policy import Policy, as_batch, as_inputs
+from canter.settings import Natural, checked
 from canter.signals import signals_deferred
-from canter.training import learner, saved_run
+from canter.training import learner, saved_run, transfer
 from canter.training.callbacks import Callbacks
 from canter.training.checkpoints import restore
 from canter.training.compiled import CompiledCollector
@@ -41,6 +42,7 @@ class Agent:
         run_dir: A new or empty folder for the run's files. Without it, nothing is written.
         device: `cpu`, `gpu` or `auto`.
         eval_env: What to evaluate on, in place of copies of `env`.
+        start_from: A policy whose network, weights and statistics the agent begins with.
         **settings: Any other setting of the run or the algorithm.
     """
 
@@ -56,6 +58,7 @@ class Agent:
         run_dir: str | os.PathLike[str] | None = None,
         device: str = "auto",
         eval_env: Any = None,
+        start_from: Policy | None = None,
         **settings: Any,
     ) -> None:
         folder = None if run_dir is None else Path(run_dir)
@@ -66,8 +69,13 @@ class Agent:
         settings |= {"backend": backend, "device": device}
         prepare_jax()
         with contextlib.ExitStack() as resources:
-            plan = make_plan(algorithm, env, settings, eval_env)
-            self._adopt(Run(plan, resources, has_folder=folder is not None), folder)
+            plan = make_plan(algorithm, env, settings, eval_env, start_from)
+            run = Run(plan, resources, has_folder=folder is not None)
+            if start_from:
+                transfer.start_from(run.collector, start_from, plan.run.seed or 0)
+            self._adopt(run, folder)
+        if start_from:
+            run.checkpoints.write()  # A folder with only a config would resume from new weights.
 
     @classmethod
     def resume(
@@ -134,6 +142,10 @@ class Agent:
         """The length of the run: the preset's, or the `steps` setting."""
         return self._run.plan.run.steps
 
+    @planned_steps.setter
+    def planned_steps(self, steps: int | None) -> None:
+        self._run.plan = self._run.plan.with_settings(steps=steps)
+
     @property
     def policy(self) -> Policy:
         """The policy as it is now. Further training does not change it."""
@@ -184,6 +196,29 @@ class Agent:
             self._run.folder.note(
                 key, float(numbers.sum(dtype=float)), numbers.size, at_once=at_once
             )
+
+    def get_state(self, *, replay: bool = False) -> dict[str, np.ndarray]:
+        """Copies of all that is learned, by name. Only `replay` hangs on the number of envs."""
+        return transfer.get_state(self._run.collector, replay=replay)
+
+    def set_state(
+        self, arrays: Mapping[str, np.ndarray], *, steps: int | None = None, seed: int | None = None
+    ) -> None:
+        """Replace some or all of what `get_state` gives. Episodes restart.
+
+        `steps` sets the count that schedules go by, down to a whole cycle. Give a new `seed` with
+        it, or steps that are taken again will draw the same numbers again.
+        """
+        run = self._run
+        run.require_open()
+        if run.learning or (run.folder and self.steps):
+            raise ConfigError("set_state cannot be used in a callback, or on a run that has logs.")
+        steps = self.learned_steps if steps is None else checked("steps", steps, Natural)
+        run.plan = run.plan.with_settings(seed=self.seed if seed is None else seed)
+        self.seed = run.plan.run.seed or 0
+        transfer.set_state(run.collector, arrays, steps, self.seed)
+        run.requested = self.steps
+        run.checkpoints.write()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write all that `resume` needs, to a new folder or one that this agent wrote last."""

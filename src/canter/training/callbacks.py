@@ -28,6 +28,9 @@ class Callback:
     needs_evaluation: bool = False
     """Have the run evaluated, even if it has no folder and no `eval_freq`."""
 
+    next_step: int = 0
+    """`on_step` may be left out until the env steps have reached this, which saves its cost."""
+
     def on_start(self) -> None:
         """At the start of each call of `learn`."""
 
@@ -61,12 +64,18 @@ class Group(Callback):
         for callback in self.callbacks:
             callback.agent = self.agent
             callback.on_start()
+        self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        self.next_step = min((each.next_step for each in self._watchers), default=0)
 
     def on_report(self, report: Report) -> bool:
         return _go_on([callback.on_report(report) for callback in self.callbacks])
 
     def on_step(self, step: StepReport) -> bool:
-        return _go_on([callback.on_step(step) for callback in self._watchers])
+        answers = [callback.on_step(step) for callback in self._watchers]
+        self._look_ahead()
+        return _go_on(answers)
 
     def on_end(self) -> None:
         for callback in self.callbacks:

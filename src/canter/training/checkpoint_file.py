@@ -26,7 +26,7 @@ def write_checkpoint(path: Path, arrays: Any, notes: dict[str, Any]) -> None:
     """Rows of zeros at the end of an array are left out: replay costs only what it holds."""
     tensors: dict[str, np.ndarray] = {}
     document = {"notes": _encode(notes, tensors), "shapes": {}}
-    for name, leaf in _named(arrays).items():
+    for name, leaf in named_arrays(arrays).items():
         array = np.asarray(_as_numbers(leaf), order="C")
         document["shapes"][name], tensors[name] = array.shape, _trimmed(array)
     document["crc32"] = {name: zlib.crc32(_bytes(array)) for name, array in tensors.items()}
@@ -60,7 +60,7 @@ class CheckpointFile:
 
     def fill(self, arrays: Any) -> Any:
         """The saved arrays, in the memory of a new run's, which are used up."""
-        named = _named(arrays)
+        named = named_arrays(arrays)
         shapes = {name: list(_as_numbers(leaf).shape) for name, leaf in named.items()}
         for name in sorted(shapes.keys() | self._shapes.keys()):
             saved, wanted = self._shapes.get(name, "missing"), shapes.get(name, "missing")
@@ -144,7 +144,7 @@ def _encode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
     )
 
 
-def _named(arrays: Any) -> dict[str, Any]:
+def named_arrays(arrays: Any) -> dict[str, Any]:
     paths = jax.tree.leaves_with_path(arrays)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in paths}
 

@@ -34,7 +34,8 @@ class Collector(abc.ABC):
         self.traced_algorithm: Algorithm = self.put(algorithm)
         self.interrupted = False
         self.watch: Callable[[StepReport], None] | None = None
-        """Is shown every step."""
+        """Is shown every step that brings the steps to `watch_from` or more."""
+        self.watch_from = 0
 
     def interrupt(self) -> None:
         """Make `run` return at the next point that is safe. A signal handler may call this."""
@@ -70,6 +71,17 @@ class Collector(abc.ABC):
         self.state, self.cycles = arrays["run"], notes["cycles"]
         self.summary = Summary(notes["summary"], Names(notes["metrics"]))
 
+    @abc.abstractmethod
+    def begin(self, state: RunState, seed: int) -> None:
+        """Go on from another state, with new episodes."""
+
+    def _adopt(self, state: RunState) -> None:
+        self.cycles, self.summary = (
+            int(state.cycles),
+            summarize(self.task, self.algorithm, state, {}),
+        )
+        self.state = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else self.put(x), state)
+
     def is_finite(self) -> bool:
         """Whether all that is learned is, and not only the policy."""
         learned = self.algorithm.networks(self.state.learned), self.state.normalizer
@@ -98,6 +110,7 @@ class Collector(abc.ABC):
                 step.truncated.copy(),
                 step.episodes,
                 np.ones(task.n_envs, bool) if step.valid is None else step.valid.copy(),
+                _as_given(task.observations, step.observation) if step.observation else None,
                 infos,
             )
         )

@@ -53,12 +53,19 @@ class CompiledCollector(Collector):
     ) -> None:
         super().__init__(task, algorithm, state, device)
         self._env = env
-        key_data = self.put(branch(seed, Stream.TRAINING_ENVS).generate_state(2))
-        self._states = _first_states(env, task.n_envs, key_data, algorithm.first_carry(task))
-        self._shown = 0
+        self._restart(seed)
         self.convoy: Convoy | None = None
         self.kind = env, task, jax.tree.structure(self.operands)
         """Collectors of one kind share their program."""
+
+    def _restart(self, seed: int) -> None:
+        key_data = self.put(branch(seed, Stream.TRAINING_ENVS).generate_state(2))
+        carry = self.algorithm.first_carry(self.task)
+        self._states, self._shown = _first_states(self._env, self.task.n_envs, key_data, carry), 0
+
+    def begin(self, state: RunState, seed: int) -> None:
+        self._adopt(state)
+        self._restart(seed)
 
     @property
     def operands(self) -> tuple[Algorithm, RunState, EnvStates]:
@@ -100,7 +107,7 @@ class CompiledCollector(Collector):
                 return episodes
             self._shown, ended = time + 1, _episodes(scores[time, None], lengths[time, None])
             episodes += ended
-            if self.watch:
+            if self.watch and self.steps >= self.watch_from:
                 observation = tuple(leaf[time] for leaf in seen.observation)
                 successor = tuple(leaf[time] for leaf in seen.successor)
                 outcome = seen.reward[time], seen.terminated[time], seen.truncated[time]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from canter.envs.config import EnvConfig
 from canter.envs.vector.make import open_envs, release
 from canter.errors import ConfigError
 from canter.evaluation import Evaluation, run_policy
+from canter.files import replacing
 from canter.policy import Policy
 from canter.seeds import global_generators_preserved
 from canter.training.plan import Plan
@@ -23,15 +25,15 @@ class History:
     """A run's evaluations, under the names that SB3's evaluations.npz has."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray] | None = None) -> None:
-        self._columns: dict[str, list[Any]] = {
+        self.columns: dict[str, list[Any]] = {
             name: list((arrays or {}).get(name, ()))
             for name in ("timesteps", "results", "ep_lengths", "successes")
         }
-        self._means = [float(returns.mean()) for returns in self._columns["results"]]
+        self._means = [float(returns.mean()) for returns in self.columns["results"]]
 
     def add(self, steps: int, result: Evaluation) -> None:
         row = steps, result.returns.copy(), result.lengths.copy(), result.successes.copy()
-        for column, value in zip(self._columns.values(), row, strict=True):
+        for column, value in zip(self.columns.values(), row, strict=True):
             column.append(value)
         self._means.append(result.mean)
 
@@ -40,7 +42,17 @@ class History:
         return len(self._means) - 1 - int(np.argmax(self._means)) if self._means else 0
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: np.array(column) for name, column in self._columns.items() if column}
+        return {name: np.array(column) for name, column in self.columns.items() if column}
+
+    def write(self, path: Path) -> None:
+        arrays: dict[str, Any] = self.arrays()
+        if not arrays:
+            path.unlink(missing_ok=True)
+            return
+        if np.isnan(arrays["successes"]).all():
+            del arrays["successes"]
+        with replacing(path) as draft:
+            np.savez(draft, **arrays)
 
 
 class Evaluator:

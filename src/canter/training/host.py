@@ -56,14 +56,22 @@ class HostCollector(Collector):
         """The threads that share a CNN's products go on spinning, on the cores of the workers."""
         self._restart()
 
-    def _restart(self) -> None:
-        seeds = env_seeds(self._seed, Stream.TRAINING_ENVS, self.task.n_envs, self.cycles)
-        self._observation, self._resets = self._envs.restart(seeds), self._envs.resets
-        self._first = np.ones(self.task.n_envs, bool)
-        self._carry = self.algorithm.first_carry(self.task)
+    def begin(self, state: learner.RunState, seed: int) -> None:
+        self._adopt(self.staged.start(state) if self.staged else state)
+        self._acting_vector[:], self._seed = self.summary.policy(), seed
         self._taken.clear()
+        self._restart()
+
+    def _restart(self) -> None:
+        """Episodes that a rollout is in the middle of end as if by a time limit."""
+        n_envs, path = self.task.n_envs, [self.cycles, self.progress][: 1 + bool(self._taken)]
+        seeds = env_seeds(self._seed, Stream.TRAINING_ENVS, n_envs, *path)
+        self._observation, self._resets = self._envs.restart(seeds), self._envs.resets
+        self._first, self._carry = np.ones(n_envs, bool), self.algorithm.first_carry(self.task)
+        if self._taken:
+            self._taken[-1][-1].truncated.fill(True)
         self._noise = self._noise_stream()
-        self._journal = Journal(self._tick, [self._tick] * self.task.n_envs)
+        self._journal = Journal(self._tick - self.progress, [self._tick] * n_envs)
         if (normalizer := self.state.normalizer).running_return is not None:
             zeros = self.put(np.zeros(self.task.n_envs, np.float32))
             self.state = self.state._replace(normalizer=normalizer._replace(running_return=zeros))
@@ -106,7 +114,7 @@ class HostCollector(Collector):
     def _collect(self, episodes: list[Episode], horizon: float) -> Rollout | None:
         actor, weights, taken = self.actor, self._acting_weights, self._taken
         preprocess, decode = actor.preprocessor, actor.decoder
-        explore, advance, watched = self.algorithm.explore, self._envs.advance, bool(self.watch)
+        explore, advance, n_envs = self.algorithm.explore, self._envs.advance, self.task.n_envs
         for tick in range(self._tick, (self.cycles + 1) * self.algorithm.rollout_length):
             if self.interrupted:
                 return None
@@ -118,7 +126,7 @@ class HostCollector(Collector):
             if not all_finite(action):
                 raise self.diverged()
             decoded = decode(action)
-            if watched:
+            if watched := self.watch and (tick + 1) * n_envs >= self.watch_from:
                 step, infos = self._envs.advance_with_infos(decoded)
             else:
                 step = advance(decoded)
@@ -127,6 +135,8 @@ class HostCollector(Collector):
             episodes += step.episodes
             if watched:
                 self._show(observation, decoded, step, infos)
+                if self._resets != self._envs.resets:
+                    self._restart()
         observations, actions, extras, firsts, steps = zip(*taken, strict=True)
         _, successors, rewards, terminated, truncated, _, valid = zip(*steps, strict=True)
         taken.clear()

@@ -75,7 +75,8 @@ def absorb(task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout) 
 
 def lens(task: Task, state: RunState) -> Lens:
     statistics = state.normalizer.weights(task.preprocessor)
-    return Lens(functools.partial(task.preprocessor, statistics), state.normalizer.reward)
+    reward = functools.partial(state.normalizer.reward, limit=task.clip_rewards)
+    return Lens(functools.partial(task.preprocessor, statistics), reward)
 
 
 def learn(

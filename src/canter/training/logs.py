@@ -30,11 +30,11 @@ class Logs:
             self._rebuild_table()
             self._files = files.pop_all()
 
-    def write(self, report: Report, extra: Mapping[str, float]) -> None:
+    def write(self, steps: int, values: Mapping[str, float | None]) -> None:
         """A key with no value at this step is null, or an empty cell."""
         row = {
             key: value if value is not None and math.isfinite(value) else None
-            for key, value in (_row(report) | dict(extra)).items()
+            for key, value in values.items()
         }
         self._lines.write(f"{json.dumps(row)}\n")
         self._lines.flush()
@@ -43,7 +43,7 @@ class Logs:
                 table.write(csv_bytes([map(row.get, self._columns)]))
         else:
             self._rebuild_table()
-        self._events.write(report.steps, {key: x for key, x in row.items() if x is not None})
+        self._events.write(steps, {key: x for key, x in row.items() if x is not None})
 
     def _rebuild_table(self) -> None:
         rows = read_progress(self._folder)
@@ -59,7 +59,7 @@ class Logs:
         self._files.close()
 
 
-def _row(report: Report) -> Row:
+def row_of(report: Report) -> Row:
     result = report.evaluation
     return {
         STEPS: report.steps,

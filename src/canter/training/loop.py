@@ -3,12 +3,13 @@
 import collections
 import statistics
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from canter.arrays import all_finite
 from canter.envs.monitor import SUCCESS, Episode, success_rate
 from canter.errors import DivergedError, EnvError
+from canter.training.callbacks import Callback
 from canter.training.collector import Collector
 from canter.training.reports import Report, StepReport
 
@@ -31,12 +32,12 @@ class Loop:
         target: int,
         horizon: int,
         frequencies: Sequence[int],
-        on_step: Callable[[StepReport], bool] | None = None,
+        watcher: Callback | None = None,
     ) -> Generator[Report, None, None]:
         """Run whole cycles until `target` steps are taken, or the collector is interrupted.
 
         There is a report whenever one of the frequencies fires, and several a second besides.
-        `on_step` interrupts by giving False. An error in it is raised after the next report.
+        The watcher interrupts by giving False. An error in it is raised after the next report.
         """
         collector, pace = self.collector, 1
         per_cycle, began = collector.steps_per_cycle, time.perf_counter() - self.seconds
@@ -44,18 +45,19 @@ class Loop:
         errors: list[Exception] = []
 
         def watch(step: StepReport) -> None:
-            assert on_step
+            assert watcher
             self.settled = True
             try:
-                if not on_step(step):
+                if not watcher.on_step(step):
                     collector.interrupt()
+                collector.watch_from = watcher.next_step
             except Exception as error:
                 errors.append(error)
                 collector.interrupt()
             finally:
                 self.settled = False
 
-        collector.watch = watch if on_step else None
+        collector.watch, collector.watch_from = (watch, watcher.next_step) if watcher else (None, 0)
         while (steps := collector.learned_steps) < target and not collector.interrupted:
             stop = min([target, *((steps // each + 1) * each for each in frequencies if each)])
             start = time.perf_counter()

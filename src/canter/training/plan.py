@@ -22,12 +22,15 @@ from canter.envs.vector.make import Placement
 from canter.envs.vector.masks import vector_gives_masks
 from canter.envs.vector.probe import probe
 from canter.errors import ConfigError, unknown
+from canter.networks.preprocessor import CLIP
+from canter.policy import Policy
 from canter.presets import find_preset
 from canter.replay.hindsight import Hindsight
 from canter.runs import config_of
 from canter.seeds import fresh_seed
 from canter.settings import Count, Natural, Positive, Settings, checked
 from canter.spaces import Layout
+from canter.training.transfer import settings_of
 
 MAX_ROLLOUT_STEPS = 2**27
 
@@ -68,6 +71,10 @@ class RunSettings(Settings):
     """Where envs run."""
     normalize: Any = dataclasses.field(default=False, metadata={"parse": _parse_normalize})
     """`true`, `false`, or `{observations: ..., rewards: ...}`."""
+    clip_observations: Positive = CLIP
+    """Normalised observations are kept within this."""
+    clip_rewards: Positive = CLIP
+    """And so are normalised rewards."""
     action_masks: bool | None = None
     """Whether to keep to the actions that the env's masks allow. By default, if it gives any."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -144,7 +151,11 @@ def split_settings(
 
 
 def make_plan(
-    algorithm: str | Algorithm, env: Any, settings: Mapping[str, Any], eval_env: Any = None
+    algorithm: str | Algorithm,
+    env: Any,
+    settings: Mapping[str, Any],
+    eval_env: Any = None,
+    start_from: Policy | None = None,
 ) -> Plan:
     """A name stands for the env's preset. `settings` are laid over the preset or the object."""
     if isinstance(algorithm, Algorithm):
@@ -166,6 +177,8 @@ def make_plan(
         preset, defaults = find_preset(
             cls.name(), env_id, observations, registry.family_of(config.id) is registry.ATARI
         )
+    if start_from is not None:
+        defaults = settings_of(start_from, cls, defaults)
     if settings.get("network") is not None:
         defaults = {name: value for name, value in defaults.items() if name not in BUILT_IN_ONLY}
     if config.is_instance:
@@ -178,8 +191,8 @@ def make_plan(
     if hindsight and compiled and not hasattr(compiled, "compute_reward"):
         raise no_goal_reward(config.name)
     judge = CompiledJudge(compiled) if hindsight and compiled else None
-    normalized = run.normalize.observations
-    task = Task(observations, actions, run.n_envs, normalized, masked, frame_stack, judge)
+    normalized, clips = run.normalize.observations, (run.clip_observations, run.clip_rewards)
+    task = Task(observations, actions, run.n_envs, normalized, masked, frame_stack, judge, *clips)
     chosen.check(task, config.name)
     if run.n_envs * chosen.rollout_length > MAX_ROLLOUT_STEPS:
         raise ConfigError(

@@ -62,6 +62,8 @@ class StepReport:
     """Those that this step ended."""
     valid: np.ndarray
     """False where an env spent the step on a reset, as those of EnvPool do."""
+    new_observations: Any
+    """What is acted on next: after an ending, the start of an episode. None on a compiled env."""
     _batched_infos: dict[str, Any] = dataclasses.field(repr=False)
 
     @functools.cached_property

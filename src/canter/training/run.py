@@ -104,8 +104,8 @@ class Run:
         run, before = self.plan.run, self.collector.learned_steps
         frequencies = [run.steps_between_rows, self.checkpoints.frequency or 0, *group.frequencies]
         frequencies += [run.steps_between_evaluations] * bool(self._evaluate)
-        on_step = group.on_step if group.watches_steps else None
-        reports = self.loop.reports(self.requested, run.steps or 1, frequencies, on_step)
+        watcher = group if group.watches_steps else None
+        reports = self.loop.reports(self.requested, run.steps or 1, frequencies, watcher)
         with contextlib.closing(reports):
             for report in reports:
                 try:

@@ -1,25 +1,22 @@
 """The folder in which a run keeps its settings, policies, logs and checkpoints."""
 
 import contextlib
-import io
 import math
 import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from canter import runs
 from canter.envs.monitor import Monitor
 from canter.envs.vector.make import open_monitor
 from canter.errors import PolicyFileError
-from canter.files import read_yaml, remove_drafts, write_atomically, write_yaml
+from canter.files import read_yaml, remove_drafts, write_yaml
 from canter.policy import Policy
 from canter.policy_file import PolicyFile
 from canter.training import events
 from canter.training.checkpoint_file import write_checkpoint
 from canter.training.evaluator import History
-from canter.training.logs import Logs
+from canter.training.logs import Logs, row_of
 from canter.training.plan import Plan
 from canter.training.reports import Report, crossed
 
@@ -68,7 +65,7 @@ class RunFolder:
                 path.unlink()
             elif path.stat().st_size > self._sizes[path.name]:
                 os.truncate(path, self._sizes[path.name])
-        self._write_history(history)
+        history.write(self.path / runs.EVALUATIONS)
         with contextlib.suppress(PolicyFileError, KeyError):
             self._best = PolicyFile(self.path / runs.BEST).origin["score"]
         self._monitor = open_monitor(self.path, plan.env, append=True)
@@ -91,7 +88,8 @@ class RunFolder:
         due = report.last or report.evaluation or self._row_wanted
         due = due or crossed(self._logged_steps, learned_steps, log_freq)
         if due and report.steps > self._logged_steps:
-            self._logs.write(report, {key: total / n for key, (total, n) in self._sums.items()})
+            means = {key: total / count for key, (total, count) in self._sums.items()}
+            self._logs.write(report.steps, row_of(report) | means)
             self._logged_steps, self._sums, self._row_wanted = report.steps, {}, False
 
     def save_policy(self, policy: Policy) -> None:
@@ -104,19 +102,7 @@ class RunFolder:
         if score >= self._best:  # Of equal scores, the later has had more training.
             self._best = score
             policy.save(self.path / runs.BEST)
-        self._write_history(history)
-
-    def _write_history(self, history: History) -> None:
-        path = self.path / runs.EVALUATIONS
-        arrays: dict[str, Any] = history.arrays()
-        if not arrays:
-            path.unlink(missing_ok=True)
-            return
-        if np.isnan(arrays["successes"]).all():
-            del arrays["successes"]
-        data = io.BytesIO()
-        np.savez(data, **arrays)
-        write_atomically(path, data.getvalue())
+        history.write(self.path / runs.EVALUATIONS)
 
     def save_checkpoint(self, steps: int, arrays: Any, notes: dict[str, Any], keep: int) -> Path:
         if self._logs:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class Block:
                 recipe.initialize()
             for index in indices:
                 with self._blaming(index, "while it was built"):
-                    self.envs[index] = recipe.build()
+                    self.envs[index] = recipe.build(index)
             if len({id(env.unwrapped) for env in self.envs.values()}) < len(indices):
                 raise same_instance_error(recipe.config.name)
         except BaseException:
@@ -63,7 +63,7 @@ class Block:
                 self.close()
             raise
         self._scores = {
-            index: next(layer for layer in layers(env) if isinstance(layer, Score))
+            index: [layer for layer in layers(env) if isinstance(layer, Score)][-1]
             for index, env in self.envs.items()
         }
         self._began = dict.fromkeys(indices, 0)
@@ -109,17 +109,16 @@ class Block:
     def reset(self, seeds: Mapping[int, int | None], options: dict[str, Any] | None) -> Columns:
         """Reset those of this block's envs that `seeds` names."""
         infos = []
-        for index, env in self._each():
-            if index in seeds:
-                with self._blaming(index, "on reset"):
-                    self._origins[index] = seeds[index], Lasting(env).get()
-                    observation, info = env.reset(seed=seeds[index], options=detached(options))
-                    self._lasting[index] = Lasting(env)  # A reset may make generators.
-                    self._write(index, observation)
-                    self._check_finite(index, self.buffers.observation)
-                infos.append((index, detached(info)))
-                self._scores[index].completed_score = None
-                self._began[index] = self._steps
+        for index, env in self._each(seeds):
+            with self._blaming(index, "on reset"):
+                self._origins[index] = seeds[index], Lasting(env).get()
+                observation, info = env.reset(seed=seeds[index], options=detached(options))
+                self._lasting[index] = Lasting(env)  # A reset may make generators.
+                self._write(index, observation)
+                self._check_finite(index, self.buffers.observation)
+            infos.append((index, detached(info)))
+            self._scores[index].completed_score = None
+            self._began[index] = self._steps
         self.rest(())
         return to_columns(infos)
 
@@ -235,10 +234,12 @@ class Block:
             self._origins[index], self._began[index] = origin[:2], self._steps - origin.steps
         return same
 
-    def get(self, name: str, arguments: tuple[Any, Any] | None) -> list[Any]:
+    def get(
+        self, name: str, arguments: tuple[Any, Any] | None, only: Container[int] | None = None
+    ) -> list[Any]:
         """An attribute of each env. With (args, kwargs), a method's result in its place."""
         results = []
-        for index, env in self._each():
+        for index, env in self._each(only):
             if not env.has_wrapper_attr(name):
                 known = [key for layer in layers(env) for key in dir(layer)]
                 raise AttributeError(str(unknown("attribute", name, known, f"env {index}")))
@@ -249,9 +250,12 @@ class Block:
             results.append(detached(value))
         return results
 
-    def set(self, name: str, values: Sequence[Any]) -> None:
+    def layer_names(self) -> list[list[str]]:
+        return [[type(layer).__name__ for layer in layers(env)] for env in self.envs.values()]
+
+    def set(self, name: str, values: Mapping[int, Any]) -> None:
         """Set an attribute on the layer that has it. A new one goes to the innermost env."""
-        for index, env in self._each():
+        for index, env in self._each(values):
             owner = env if env.has_wrapper_attr(name) else env.unwrapped
             with self._blaming(index, f"while {name} was set"):
                 owner.set_wrapper_attr(name, detached(values[index]))
@@ -262,10 +266,11 @@ class Block:
             for env in envs.values() if self._owns_envs else ():
                 closing.callback(env.close)
 
-    def _each(self) -> Iterator[tuple[int, Env]]:
+    def _each(self, only: Container[int] | None = None) -> Iterator[tuple[int, Env]]:
         for index, env in self.envs.items():
-            self._position[0] = index
-            yield index, env
+            if only is None or index in only:
+                self._position[0] = index
+                yield index, env
 
     @staticmethod
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -49,6 +49,7 @@ class BlockEnvs(Envs):
     def __init__(self, recipe: Recipe, n_envs: int, seed: int | None, crew: Crew) -> None:
         n_workers, local, timeout, expected, on_ray = crew
         self._ready_made = recipe.config.id.unwrapped if recipe.config.is_instance else None
+        self.env_name = recipe.config.name
         self.backend = "ray" if on_ray else "process" if n_workers else "serial"
         self._local: Block | None = None
         self._remotes: list[Any] = []
@@ -225,7 +226,24 @@ class BlockEnvs(Envs):
             values = [values] * self.num_envs
         if len(values) != self.num_envs:
             raise ConfigError(f"set_attr got {len(values)} values for {self.num_envs} envs.")
+        self.set_on(dict(enumerate(values)), name)
+
+    def get_from(self, envs: Sequence[int], name: str, arguments: Any = None) -> list[Any]:
+        """`get_attr` of some envs, or with (args, kwargs) `call`."""
+        found = dict(zip(sorted({*envs}), self._each("get", name, arguments, envs), strict=True))
+        return [found[env] for env in envs]
+
+    def set_on(self, values: Mapping[int, Any], name: str) -> None:
         self._ask("set", name, values)
+
+    def layer_names(self) -> Sequence[list[str]]:
+        """The classes of each env's wrappers, and of the env."""
+        return self._each("layer_names")
+
+    @property
+    def local_envs(self) -> list[Any]:
+        """Those in this process, which are the first."""
+        return list(self._local.envs.values()) if self._local else []
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")

@@ -106,19 +106,28 @@ def _unpack(envs: Sequence[int], form: Any, values: Any) -> list[Any]:
 
 def of_step(infos: dict[Any, Any], ended: np.ndarray) -> list[dict[Any, Any]]:
     """From batched infos, the one that each env's `step` gave, and not the reset after it."""
-    final = infos.get("final_info")
-    return [
-        _one(final if done and final is not None else infos, env) for env, done in enumerate(ended)
-    ]
+    each = by_env(infos, len(ended))
+    if (final := infos.get("final_info")) is not None:
+        for env, info in enumerate(by_env(final, len(ended))):
+            each[env] = info if ended[env] else each[env]
+    return each
 
 
-def _one(infos: dict[Any, Any], env: int) -> dict[Any, Any]:
-    """Some vector envs give no masks."""
-    masks = {f"_{key}" for key in infos}
-    return {
-        key: _one(value, env) if isinstance(value, dict) else detached(value[env])
-        for key, value in infos.items()
-        if key not in masks and key not in ("final_info", "final_obs")
-        if f"_{key}" not in infos or infos[f"_{key}"][env]
-        if isinstance(value, dict | np.ndarray | list | tuple)
-    }
+def by_env(infos: dict[Any, Any], n_envs: int) -> list[dict[Any, Any]]:
+    """The reverse of `batch`. Some vector envs give no masks."""
+    each: list[dict[Any, Any]] = [{} for _ in range(n_envs)]
+    left_out = {"final_info", "final_obs", *(f"_{key}" for key in infos)}
+    for key, column in infos.items():
+        if key in left_out or not isinstance(column, dict | np.ndarray | list | tuple):
+            continue
+        if isinstance(column, dict):
+            column = by_env(column, n_envs)
+        elif isinstance(column, np.ndarray) and column.dtype != object:
+            column = column.copy()
+        else:
+            column = detached(list(column))
+        masks = infos[f"_{key}"].tolist() if f"_{key}" in infos else [True] * n_envs
+        for info, value, given in zip(each, column, masks, strict=False):
+            if given:
+                info[key] = value
+    return each

@@ -41,6 +41,7 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
     """A Gymnasium vector env in same-step autoreset mode, with a leaner way in for learners."""
 
     backend: str
+    env_name: str | None = None
     time_limit: int | None = None
     frame_stack: int = 1
     monitor: Monitor | None = None

@@ -1,6 +1,8 @@
 """From anything that stands for an env to a vector env on the right backend."""
 
+import contextlib
 import dataclasses
+import itertools
 import logging
 import os
 from collections.abc import Mapping
@@ -11,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from canter.envs import registry
 from canter.envs.build import Recipe
-from canter.envs.config import EnvConfig, merged
+from canter.envs.config import ByIndex, EnvConfig, merged
 from canter.envs.monitor import SUCCESS, Monitor
 from canter.envs.vector.block import same_instance_error
 from canter.envs.vector.blocks import BlockEnvs, Crew
@@ -127,7 +129,11 @@ def open_envs(
         )
 
     def start(n_workers: int, local: bool = True, expected: Trace | None = None) -> BlockEnvs:
-        if local and n_workers == n_envs - 1 > 0 and not isinstance(config.id, str | type):
+        if (
+            local
+            and n_workers == n_envs - 1 > 0
+            and not isinstance(config.id, str | type | ByIndex)
+        ):
             _refuse_shared_instance(recipe)
         return BlockEnvs(recipe, n_envs, seed, Crew(n_workers, local, placement.timeout, expected))
 
@@ -195,6 +201,14 @@ def release(envs: Envs, config: EnvConfig) -> None:
 
 
 def open_monitor(folder: Path, config: EnvConfig, *, append: bool = False) -> Monitor:
+    """On the first free `<n>.monitor.csv`, so that no two monitors share a file.
+
+    With `append`, it goes on with the first, in a folder that is its own.
+    """
     has_goals = registry.family_of(config.id) is registry.ROBOTICS
     keys = dict.fromkeys([SUCCESS] * has_goals + list(config.monitor_keys))
-    return Monitor(folder, config.name, list(keys), append=append)
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = (folder / f"{number}.monitor.csv" for number in itertools.count())
+    while True:
+        with contextlib.suppress(FileExistsError):
+            return Monitor(next(paths), config.name, list(keys), "a" if append else "x")

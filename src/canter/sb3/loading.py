@@ -1,0 +1,80 @@
+"""A model's settings from its env, and from a saved model of ours or of SB3's."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gymnasium.spaces import Box
+
+from canter.algorithms import find_algorithm
+from canter.errors import ConfigError
+from canter.sb3 import model_file
+from canter.sb3.archive import Archive
+from canter.sb3.convert import convert
+from canter.sb3.vec_env import VecEnv
+from canter.spaces import is_image
+from canter.training.transfer import settings_of
+
+_FAMILIES = {"a2c": "ppo", "ddpg": "td3"}
+"""SB3's files of these do not always tell them apart."""
+
+
+def normalization(
+    norm_obs: bool = True, norm_reward: bool = True, clip_obs: float = 10, clip_reward: float = 10
+) -> dict[str, Any]:
+    """The run's settings that `VecNormalize`'s options stand for."""
+    return {
+        "normalize": {"observations": bool(norm_obs), "rewards": bool(norm_reward)},
+        "clip_observations": float(min(clip_obs, 1e30)),
+        "clip_rewards": float(min(clip_reward, 1e30)),
+    }
+
+
+def run_settings(env: VecEnv, gamma: float | None = None) -> dict[str, Any]:
+    if (asked := env.normalizer) is None:
+        return normalization(False, False)
+    layout = env.vector.observation_layout
+    pairs = zip(layout.paths, layout.leaves, strict=True)
+    keys = {
+        key for path, leaf in pairs for key in path if isinstance(leaf, Box) and not is_image(leaf)
+    }
+    if asked.norm_obs and asked.norm_obs_keys is not None and set(asked.norm_obs_keys) != keys:
+        raise ConfigError(
+            f"canter normalises every Box but images, so norm_obs_keys is {sorted(keys)}."
+        )
+    if asked.norm_reward and None not in (gamma, asked.gamma) and gamma != asked.gamma:
+        logging.getLogger("canter").warning(
+            "Rewards are normalised with the model's gamma, %s, not with VecNormalize's.", gamma
+        )
+    observations = asked.norm_obs and not asked.statistics
+    return normalization(observations, asked.norm_reward, asked.clip_obs, asked.clip_reward)
+
+
+def read_any(path: Path, algorithm: str, makers: Mapping[str, Any]) -> model_file.Saved:
+    ours = model_file.is_ours(path)
+    saved = model_file.read_model(path, makers) if ours else _read_theirs(path, algorithm)
+    found = saved.policy.origin["algorithm"]
+    if found != algorithm and (
+        ours or _FAMILIES.get(found, found) != _FAMILIES.get(algorithm, algorithm)
+    ):
+        raise ConfigError(f"{path} holds a model of {found.upper()}, not of {algorithm.upper()}.")
+    return saved
+
+
+def _read_theirs(path: Path, algorithm: str) -> model_file.Saved:
+    """Of its settings, only plain values are read. Its schedules are code."""
+    archive, cls = Archive(path), find_algorithm(algorithm)
+    policy, data = convert(archive, None, None), archive.data
+    settings = {
+        name: data[name] for name in cls.names() if type(data.get(name)) in (bool, int, float, str)
+    }
+    settings = settings_of(policy, cls, settings)
+    notes = {
+        "settings": {name: value for name, value in settings.items() if name in cls.names()},
+        "run": normalization(False, False),
+        "model": {"verbose": data.get("verbose", 0)},
+        "num_timesteps": policy.origin["steps"],
+        "exploration_rate": data.get("exploration_rate", 0.0),
+    }
+    return model_file.Saved(policy, {}, notes)

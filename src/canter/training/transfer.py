@@ -1,0 +1,109 @@
+"""Moving what one run has learned into another."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from canter.algorithms.interface import Algorithm
+from canter.errors import ConfigError, unknown
+from canter.policy import Policy
+from canter.seeds import Stream, branch
+from canter.training import learner
+from canter.training.checkpoint_file import named_arrays
+from canter.training.collector import Collector
+
+REPLAY = "learned.stored."
+"""What the names of replay's arrays start with."""
+_OF_THE_MOMENT = "cycles", "key_data", "normalizer.running_return", "learned.memory"
+_LEAST_COUNT = 10_000
+"""A policy's statistics weigh as much as this many steps, or as those that trained it."""
+
+
+def get_state(collector: Collector, *, replay: bool) -> dict[str, np.ndarray]:
+    return {
+        name: np.array(array, order="C")
+        for name, array in named_arrays(collector.arrays()["run"]).items()
+        if name not in _OF_THE_MOMENT and (replay or not name.startswith(REPLAY))
+    }
+
+
+def set_state(collector: Collector, arrays: Mapping[str, Any], steps: int, seed: int) -> None:
+    state = collector.arrays()["run"]
+    named = named_arrays(state)
+    for name, array in arrays.items():
+        if name not in named:
+            raise unknown("array", name, named, "this agent")
+        if np.shape(array) != named[name].shape:
+            raise ConfigError(
+                f"the array {name} has shape {np.shape(array)}, and this agent's has "
+                f"{named[name].shape}. Its env, n_envs or settings are not the same."
+            )
+    given = {
+        **arrays,
+        "cycles": steps // collector.steps_per_cycle,
+        "key_data": branch(seed, Stream.UPDATES).generate_state(2),
+    }
+    named |= {name: np.array(array, named[name].dtype) for name, array in given.items()}
+    collector.begin(jax.tree.unflatten(jax.tree.structure(state), list(named.values())), seed)
+
+
+def settings_of(
+    policy: Policy, algorithm: type[Algorithm], preset: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A preset, changed so that its actor is the policy's."""
+    if not isinstance(policy, Policy):
+        raise ConfigError(f"start_from takes a policy, such as load_policy gives, not {policy!r}.")
+    actor, normalize = policy.actor, preset.get("normalize", False)
+    architecture = vars(actor.architecture) | actor.options
+    if architecture.get("n_quantiles") == 1:
+        architecture["n_quantiles"] = None
+    renamed = {"net_arch": architecture["hidden"], "activation_fn": architecture["activation"]}
+    own = {name: x for name, x in (architecture | renamed).items() if name in algorithm.names()}
+    if architecture["network"] is not None:
+        own = {"network": architecture["network"]}
+    rewards = normalize["rewards"] if isinstance(normalize, Mapping) else normalize
+    return {
+        **preset,
+        **own,
+        "normalize": {"observations": actor.preprocessor.normalize, "rewards": rewards},
+        "clip_observations": actor.preprocessor.limit,
+    }
+
+
+def start_from(collector: Collector, policy: Policy, seed: int) -> None:
+    """Give a new run's actor, and any target of it, the weights of a policy."""
+    task, algorithm, actor = collector.task, collector.algorithm, collector.actor
+    policy.check_fits(task.observations, task.actions, "the env")
+    if (own := _form(actor)) != (given := _form(policy.actor)):
+        name = next(name for name in own | given if own.get(name) != given.get(name))
+        raise ConfigError(
+            f"{algorithm.name()} cannot start from this policy: its {name} is {given.get(name)!r}, "
+            f"and the agent's is {own.get(name)!r}."
+        )
+    rewards = collector.state.normalizer.returns is not None
+    state = learner.start(task, algorithm, seed, normalize_rewards=rewards)
+    views = algorithm.actor_weights(task, state.learned)  # A new target is the same array.
+    for name in actor.shapes:
+        views[name][...] = policy.weights[name]
+    for leaf, (mean, scale) in task.preprocessor.normalized.items():
+        moments = state.normalizer.observations[leaf]
+        moments.count[...] = max(policy.origin.get("steps", 0), _LEAST_COUNT)
+        moments.mean[:] = policy.weights[mean]
+        moments.variance[:] = np.maximum(policy.weights[scale].astype(float) ** -2 - 1e-8, 0)
+    arrays = {name: x for name, x in named_arrays(state).items() if not name.startswith(REPLAY)}
+    set_state(collector, arrays, 0, seed)
+
+
+def _form(actor: Any) -> dict[str, Any]:
+    architecture, preprocessor = actor.architecture, actor.preprocessor
+    return {
+        "kind of actor": actor.kind,
+        "net_arch": architecture.hidden,
+        "activation_fn": architecture.activation if architecture.hidden else None,
+        "normalize": bool(preprocessor.normalized),
+        "clip_observations": preprocessor.limit,
+        **actor.options,
+        **actor.shapes,
+    }

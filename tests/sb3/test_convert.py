@@ -1,0 +1,199 @@
+import base64
+import json
+import pickle
+import zipfile
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+
+import canter
+from canter import ConfigError, PolicyFileError, sb3
+from canter.sb3.zoo_folder import import_policy
+from tests.cli.test_commands import canter as command
+
+real = pytest.importorskip("stable_baselines3")
+contrib = pytest.importorskip("sb3_contrib")
+torch = pytest.importorskip("torch")
+vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+
+VECTOR, ACTIONS = Box(990, 1010, (3,)), Box(np.float32([-2, 0]), np.float32([2, 3]))
+PLAIN, LAST, FIRST = (
+    Box(-3, 3, (2, 2)),
+    Box(0, 255, (36, 44, 3), np.uint8),
+    Box(0, 255, (2, 44, 36), np.uint8),
+)
+MIXED = Dict([("z", Box(-50, 50, (2,))), ("eye", LAST), ("n", Discrete(3)), ("a", VECTOR)])
+SDE = {"use_sde": True}
+CASES = {
+    "ppo": ("PPO", PLAIN, ACTIONS, {"policy_kwargs": {"activation_fn": torch.nn.GELU}}, None),
+    "ppo normalised": ("PPO", VECTOR, Discrete(3), {}, {"clip_obs": 1.0}),
+    "ppo sde": (
+        "PPO",
+        PLAIN,
+        ACTIONS,
+        SDE | {"policy_kwargs": {"full_std": False, "use_expln": True}},
+        None,
+    ),
+    "ppo squashed": ("PPO", PLAIN, ACTIONS, SDE | {"policy_kwargs": {"squash_output": True}}, None),
+    "ppo bits": ("PPO", MultiDiscrete([2, 3]), MultiBinary(3), {}, None),
+    "ppo cnn": ("PPO", LAST, MultiDiscrete([3, 2]), {}, None),
+    "ppo dict": ("PPO", MIXED, ACTIONS, {}, {"norm_obs_keys": ["a"]}),
+    "ppo lstm": ("RecurrentPPO", PLAIN, ACTIONS, {"policy_kwargs": {"lstm_hidden_size": 8}}, None),
+    "a2c pixels": ("A2C", Box(0, 255, (5, 4, 3), np.uint8), ACTIONS, {}, None),
+    "dqn": ("DQN", Discrete(5), Discrete(3), {}, None),
+    "dqn cnn": (
+        "DQN",
+        FIRST,
+        Discrete(4),
+        {"policy_kwargs": {"features_extractor_kwargs": {"features_dim": 32}}},
+        None,
+    ),
+    "qrdqn": ("QRDQN", PLAIN, Discrete(3), {"policy_kwargs": {"n_quantiles": 5}}, None),
+    "ddpg": ("DDPG", VECTOR, ACTIONS, {}, {}),
+    "td3 cnn": ("TD3", FIRST, ACTIONS, {}, None),
+    "sac dict": ("SAC", MIXED, ACTIONS, {}, None),
+    "tqc sde": ("TQC", PLAIN, ACTIONS, SDE | {"policy_kwargs": {"clip_mean": 0.05}}, None),
+}
+
+
+class Noise(gymnasium.Env):
+    def __init__(self, observations, actions):
+        self.observation_space, self.action_space = observations, actions
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed or 0)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), float(np.sum(action)), False, False, {}
+
+
+def trained(folder, name, observations, actions, arguments, normalize):
+    env = vec_env.DummyVecEnv([lambda: Noise(observations, actions)])
+    env = env if normalize is None else vec_env.VecNormalize(env, **normalize)
+    kind = (
+        "MultiInput" if observations is MIXED else "Cnn" if observations in (LAST, FIRST) else "Mlp"
+    )
+    sizes = (
+        {"n_steps": 8}
+        if "PPO" in name or name == "A2C"
+        else {"learning_starts": 12, "buffer_size": 16}
+    )
+    sizes |= {} if name == "A2C" else {"batch_size": 8}
+    cls = getattr(real, name, None) or getattr(contrib, name)
+    model = cls(f"{kind}{'Lstm' * name.startswith('Rec')}Policy", env, seed=0, **sizes, **arguments)
+    model.learn(16).save(folder / "model")
+    if normalize is not None:
+        env.save(folder / "vecnormalize.pkl")
+    return model, env
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_imported_agent_gives_the_same_actions(case, tmp_path):
+    model, env = trained(tmp_path, *CASES[case])
+    import_policy(tmp_path / "model").save(tmp_path / "policy.safetensors")
+    policy, space = canter.load_policy(tmp_path / "policy.safetensors"), CASES[case][1]
+    state = memory = None
+    for _ in range(20):
+        observation = space.sample()
+        seen = env.normalize_obs(observation) if CASES[case][-1] is not None else observation
+        wanted, state = model.predict(seen, state, deterministic=True)
+        action, memory = policy.step(observation, memory)
+        np.testing.assert_allclose(action, wanted, atol=1e-5, rtol=0)
+    if case in ("ppo", "ppo sde"):
+        tensor = model.policy.obs_to_tensor(observation)[0]
+        spread = model.policy.get_distribution(tensor).distribution.stddev[0].detach()
+        np.testing.assert_allclose(
+            policy.distribution(observation).std * [2, 1.5], spread, rtol=1e-4
+        )
+    if not policy.recurrent:
+        assert canter.evaluate(policy, Noise(*CASES[case][1:3]), 1, max_steps=2).capped == 1
+
+
+def rewritten(folder, member, change):
+    with (
+        zipfile.ZipFile(folder / "model.zip") as old,
+        zipfile.ZipFile(folder / "new.zip", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name)) if name == member else old.read(name))
+    return folder / "new.zip"
+
+
+def test_no_code_in_a_file_runs(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "touched"), "w")
+
+    def with_touch(data):
+        pickled = {":serialized:": base64.b64encode(pickle.dumps(Touch())).decode()}
+        return json.dumps(json.loads(data) | {"action_space": pickled})
+
+    trained(tmp_path, *CASES["ppo normalised"])
+    (tmp_path / "other.pkl").write_bytes(pickle.dumps(Touch()))
+    for model, normalizer in [
+        (lambda: rewritten(tmp_path, "data", with_touch), None),
+        (lambda: rewritten(tmp_path, "policy.pth", lambda _: pickle.dumps(Touch())), None),
+        (lambda: tmp_path / "model", tmp_path / "other.pkl"),
+    ]:
+        with pytest.raises(PolicyFileError, match=r"io\.open, which is not on canter's list"):
+            import_policy(model(), normalizer)
+    assert not (tmp_path / "touched").exists()
+
+
+def test_the_older_torch_format_opens_and_a_cut_file_is_named(tmp_path):
+    model, _ = trained(tmp_path, *CASES["ppo"])
+    torch.save(model.policy.state_dict(), tmp_path / "old", _use_new_zipfile_serialization=False)
+    old = (tmp_path / "old").read_bytes()
+    policies = map(
+        import_policy, [tmp_path / "model", rewritten(tmp_path, "policy.pth", lambda _: old)]
+    )
+    np.testing.assert_equal(*(policy.weights for policy in policies))
+    for length in (0, 100, len(old) - 4):
+        with pytest.raises(PolicyFileError, match=r"new\.zip"):
+            import_policy(rewritten(tmp_path, "policy.pth", lambda _, n=length: old[:n]))
+
+
+def test_an_extractor_of_the_users_own_is_refused(tmp_path):
+    class Doubling(real.common.torch_layers.FlattenExtractor):
+        def forward(self, observations):
+            return 2 * super().forward(observations)
+
+    trained(
+        tmp_path,
+        "PPO",
+        PLAIN,
+        ACTIONS,
+        {"policy_kwargs": {"features_extractor_class": Doubling}},
+        None,
+    )
+    with pytest.raises(PolicyFileError, match="policy_kwargs"):
+        import_policy(tmp_path / "model")
+
+
+def test_the_command_needs_the_statistics_and_overwrites_nothing(tmp_path):
+    trained(tmp_path, *CASES["ppo normalised"])
+    (tmp_path / "vecnormalize.pkl").rename(tmp_path / "elsewhere.pkl")
+    assert "--normalizer" in command(tmp_path, "import model.zip p.safetensors", check=False).stderr
+    line = "import model.zip p.safetensors --normalizer elsewhere.pkl"
+    assert "statistics     elsewhere.pkl" in command(tmp_path, line).stdout
+    assert "--overwrite" in command(tmp_path, line, check=False).stderr
+
+
+@pytest.mark.usefixtures("quick_compilation")
+def test_a_script_loads_sb3s_files_and_trains_on(tmp_path, caplog):
+    model, env = trained(tmp_path, *CASES["ppo normalised"])
+    raw = sb3.DummyVecEnv([lambda: Noise(VECTOR, Discrete(3))])
+    ours = sb3.VecNormalize.load(tmp_path / "vecnormalize.pkl", raw)
+    ours.save(tmp_path / "again.pkl")
+    ours = sb3.VecNormalize.load(tmp_path / "again.pkl", raw)
+    np.testing.assert_allclose(seen := ours.reset(), env.normalize_obs(raw.reset()), atol=1e-6)
+    with pytest.raises(ConfigError, match=r"VecNormalize\.load"):
+        sb3.PPO.load(tmp_path / "model", sb3.VecNormalize(raw))
+    loaded = sb3.PPO.load(tmp_path / "model", ours, learning_rate=0.0)
+    assert loaded.learn(8, reset_num_timesteps=False).num_timesteps == 24
+    assert "Critics and optimisers are new" in caplog.text
+    wanted = model.policy.get_distribution(torch.tensor(seen)).distribution.probs.detach()
+    np.testing.assert_allclose(loaded.policy.distribution(seen).probabilities, wanted, atol=1e-6)
