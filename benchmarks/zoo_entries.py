@@ -58,6 +58,7 @@ def main() -> None:
     jax.config.update("jax_disable_most_optimizations", True)
     counts: collections.Counter[str] = collections.Counter()
     for variant in parser.parse_args().files:
+        jax.clear_caches()  # Linux lets a process map the code of only a few hundred programs.
         for name in read_file(shipped_file(variant)):
             try:
                 plan = load(variant, name)

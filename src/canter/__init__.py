@@ -108,6 +108,8 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("sb3", "search", "tasks"):
+        return importlib.import_module(f"canter.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'canter' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"canter.{_MODULES[name]}"), name)

@@ -32,6 +32,16 @@ def clip(array: Array, low: Array, high: Array) -> Array:
     return xp.minimum(xp.maximum(array, low), high)
 
 
+def one_hot_of_highest(scores: Array) -> Array:
+    return (scores.argmax(1)[:, None] == np.arange(scores.shape[1])).astype(np.float32)
+
+
+def chosen(one_hot: Array, values: Array) -> Array:
+    """From (batch, choices) and (batch, choices, ...) to (batch, the rest as one axis)."""
+    rows, count = one_hot.shape
+    return (one_hot.reshape(rows, 1, count) @ values.reshape(rows, count, -1)).reshape(rows, -1)
+
+
 def detached(value: Any) -> Any:
     """A copy of nested containers and arrays. Other objects, which may not copy, are shared."""
     if isinstance(value, np.ndarray):

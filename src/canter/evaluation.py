@@ -141,28 +141,36 @@ def _run_episodes(
     seed: int,
     max_steps: int | None = None,
 ) -> Evaluation:
-    """In waves: every env starts an episode, and rests when it is done until all are."""
     n_envs, cap = envs.num_envs, max_steps or envs.time_limit or DEFAULT_MAX_STEPS
-    seeds = env_seeds(seed, Stream.EVALUATION_ENVS, episodes + n_envs)
+    seeds = env_seeds(seed, Stream.EVALUATION_ENVS, episodes)
     results: list[Episode] = []
     capped = 0
     for first in range(0, episodes, n_envs):
-        wanted = range(min(n_envs, episodes - first))
-        observation, memory = envs.restart(seeds[first : first + n_envs]), None
-        envs.rest(range(len(wanted), n_envs))
-        finished: dict[int, Episode] = {}
-        for _ in range(cap):
-            action, memory = act(observation, memory)
-            step = envs.advance(action)
-            observation = step.observation
-            if step.episodes:
-                finished = {e.env: e for e in step.episodes if e.env in wanted} | finished
-                if len(finished) == len(wanted):
-                    break
-                envs.rest([*finished, *range(len(wanted), n_envs)])
-        capped += len(wanted) - len(finished)
-        scores = envs.scores_so_far()
-        results += [finished.get(env) or Episode(env, scores[env], cap, {}) for env in wanted]
+        wave, unfinished = run_wave(envs, act, seeds[first : first + n_envs], cap)
+        results += wave
+        capped += unfinished
     if capped and max_steps is None:
         _log.warning("%d of %d episodes had not ended after %d steps.", capped, episodes, cap)
     return Evaluation.of(results, capped)
+
+
+def run_wave(
+    envs: Envs, act: Callable[[Leaves, Any], tuple[Leaves, Any]], seeds: Sequence[int], cap: int
+) -> tuple[list[Episode], int]:
+    """One episode for each seed, and how many met the cap. An env that is done rests."""
+    wanted, spare = range(len(seeds)), range(len(seeds), envs.num_envs)
+    observation, memory = envs.restart([*seeds, *[seeds[0]] * len(spare)]), None
+    envs.rest(spare)
+    finished: dict[int, Episode] = {}
+    for _ in range(cap):
+        action, memory = act(observation, memory)
+        step = envs.advance(action)
+        observation = step.observation
+        if step.episodes:
+            finished = {e.env: e for e in step.episodes if e.env in wanted} | finished
+            if len(finished) == len(wanted):
+                break
+            envs.rest([*finished, *spare])
+    scores = envs.scores_so_far()
+    episodes = [finished.get(env) or Episode(env, scores[env], cap, {}) for env in wanted]
+    return episodes, len(wanted) - len(finished)

@@ -15,7 +15,7 @@ class Rollout(NamedTuple):
     action: Array
     """As the learner chose it, before clipping and rescaling."""
     extra: Leaves
-    """Whatever else the algorithm's `explore` returned."""
+    """Whatever else the algorithm's `explore` returned, and then its `info_keys`."""
     reward: PerStep
     terminated: PerStep
     truncated: PerStep

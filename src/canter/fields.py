@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import jax
 
 from canter.errors import ConfigError, unknown
+from canter.importing import plugins
 from canter.schedules import Curve, Linear, Schedule, parse_schedule
 from canter.settings import Settings
 
@@ -59,9 +60,11 @@ def one_of(default: Choice | None, *choices: type[Choice]) -> Any:
                 f"which a file writes as {{kind: {example.kind}}} with any of its settings."
             )
         fields = {str(key): item for key, item in fields.items()}
-        if (kind := fields.pop("kind").lower().replace("-", "_")) not in kinds:
-            raise unknown(name, kind, kinds)
-        return kinds[kind](**fields)
+        if (kind := fields.pop("kind").lower().replace("-", "_")) in kinds:
+            return kinds[kind](**fields)
+        if kind not in (others := plugins(name)):
+            raise unknown(name, kind, [*kinds, *others])
+        return others[kind]()(**fields)
 
     return parsed(default, parse)
 

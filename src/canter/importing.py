@@ -1,6 +1,7 @@
 """The user's classes and functions, to and from the names that config files hold."""
 
 import importlib
+import importlib.metadata
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -38,6 +39,13 @@ def import_module(module: str, named_in: str) -> Any:
         if not f"{module}.".startswith(f"{error.name}."):
             raise  # The module is there, and one of its own imports failed.
         raise ConfigError(f"cannot import {module!r} for {named_in!r}: no such module.") from None
+
+
+def plugins(kind: str) -> dict[str, Callable[[], Any]]:
+    """Loaders of what installed packages offer under the entry point group `canter.<kind>`."""
+    return {
+        each.name: each.load for each in importlib.metadata.entry_points(group=f"canter.{kind}")
+    }
 
 
 def module_of(name: str) -> str:

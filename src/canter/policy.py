@@ -106,6 +106,17 @@ class Policy:
         parameters = actor.parameters(self.weights, output)
         return Distribution(log_prob, **{k: x[0] if single else x for k, x in parameters.items()})
 
+    def value(self, observation: Any, *, action_mask: Any = None) -> Any:
+        """As `Agent.value`, for a policy from `Agent.freeze`."""
+        if self.actor.critic is None:
+            raise ConfigError("this policy has no critic. One from agent.freeze() has.")
+        leaves, single = as_inputs(self.actor, observation, action_mask)
+        features = self.actor.preprocessor(self.weights, leaves)
+        values = self.actor.critic(
+            self.weights, features, self.actor, self.actor(self.weights, features)[0]
+        )[:, 0]
+        return float(values[0]) if single else values
+
     def _checked(self, memory: Any, batch: int) -> np.ndarray | None:
         if memory is None:
             return None

@@ -17,8 +17,12 @@ from canter.arrays import all_finite
 from canter.errors import CanterError, DivergedError, PolicyFileError
 from canter.files import write_atomically
 from canter.networks.actors import Actor, Deterministic, Greedy
+from canter.networks.advisers import Adviser
+from canter.networks.critic import CriticForm
 from canter.networks.decoder import Decoder
 from canter.networks.gaussian import GaussianCategorical, SquashedGaussian
+from canter.networks.graph import GraphForm
+from canter.networks.hierarchical import Hierarchical
 from canter.networks.mlp import Activation
 from canter.networks.network import ENCODERS, MODULE_ROLES, Architecture
 from canter.networks.preprocessor import Preprocessor
@@ -28,10 +32,11 @@ from canter.spaces import Layout
 
 FORMAT_VERSION = 3
 _ACTORS: dict[str, type[Actor]] = {
-    cls.kind: cls for cls in (GaussianCategorical, SquashedGaussian, Deterministic, Greedy)
+    cls.kind: cls
+    for cls in (GaussianCategorical, SquashedGaussian, Deterministic, Greedy, Hierarchical)
 }
 _HEADER_KEY = "canter"
-_SCALE, _OFFSET = "action.scale", "action.offset"
+_SCALE, _OFFSET, _ADVISER = "action.scale", "action.offset", "adviser."
 _SINCE_FORMAT_1 = {
     "options": {},
     "layer_norm": False,
@@ -40,6 +45,10 @@ _SINCE_FORMAT_1 = {
     "modules": {},
     "masked": False,
     "clip": 10.0,
+    "heads": None,
+    "graph": None,
+    "critic": None,
+    "advisers": [],
 }
 """Keys of the header, with what a file of an earlier format means by leaving them out."""
 
@@ -47,15 +56,22 @@ _SINCE_FORMAT_1 = {
 def write_policy(
     path: str | os.PathLike[str], actor: Actor, weights: Weights, origin: Mapping[str, Any]
 ) -> None:
-    tensors = {**weights, _SCALE: actor.decoder.scale, _OFFSET: actor.decoder.offset}
+    header, tensors = _describe(actor, weights)
     if not all(map(all_finite, tensors.values())):
         raise DivergedError(f"the policy's weights are not finite, so {path} was not written.")
+    text = json.dumps({"format": FORMAT_VERSION, **header, "origin": origin})
+    metadata = {_HEADER_KEY: text, "crc32": _checksum(text, tensors)}
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(Path(path), safetensors.numpy.save(tensors, metadata))
+
+
+def _describe(actor: Actor, weights: Weights) -> tuple[dict[str, Any], Weights]:
+    tensors = {**weights, _SCALE: actor.decoder.scale, _OFFSET: actor.decoder.offset}
     architecture = dict(vars(actor.architecture))
     makers = {"network": architecture.pop("network")}
     if architecture["encoder"] not in ENCODERS:
         makers["encoder"], architecture["encoder"] = architecture["encoder"], None
     header = {
-        "format": FORMAT_VERSION,
         "actor": actor.kind,
         "options": actor.options,
         **architecture,
@@ -65,12 +81,13 @@ def write_policy(
         "masked": actor.preprocessor.masked,
         "observation_space": spaces.describe(actor.preprocessor.layout.space),
         "action_space": spaces.describe(actor.decoder.layout.space),
-        "origin": origin,
+        "advisers": [],
     }
-    text = json.dumps(header)
-    metadata = {_HEADER_KEY: text, "crc32": _checksum(text, tensors)}
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(Path(path), safetensors.numpy.save(tensors, metadata))
+    for index, adviser in enumerate(actor.preprocessor.advisers):
+        described, own = _describe(adviser.actor, adviser.weights)
+        header["advisers"].append(described)
+        tensors |= {f"{_ADVISER}{index}.{name}": array for name, array in own.items()}
+    return header, tensors
 
 
 class PolicyFile:
@@ -110,8 +127,13 @@ class PolicyFile:
             if role not in self.modules and makers.get(role) is not None:
                 raise PolicyFileError(f"{self.path} was not trained with a custom {role}.")
         with self._blamed():
-            actor, tensors = self._actor(makers), self._tensors
-            found = {name: x.shape for name, x in tensors.items() if name not in (_SCALE, _OFFSET)}
+            tensors = self._tensors
+            actor = _actor(self._header, tensors, {role: makers[role] for role in self.modules})
+            found = {
+                name: x.shape
+                for name, x in tensors.items()
+                if not name.startswith((_SCALE, _OFFSET, _ADVISER))
+            }
         with contextlib.nullcontext() if self.modules else self._blamed():
             expected = actor.policy_shapes
         for name in sorted(found.keys() | expected.keys()):
@@ -122,26 +144,6 @@ class PolicyFile:
                     f"and the network's is {expected.get(name, 'missing')}."
                 )
         return actor, tensors
-
-    def _actor(self, makers: Mapping[str, Any]) -> Actor:
-        header, scaling = self._header, (self._tensors[_SCALE], self._tensors[_OFFSET])
-        observations, actions = (
-            Layout(spaces.restore(header[key])) for key in ("observation_space", "action_space")
-        )
-        if "encoder" not in self.modules and header["encoder"] not in ENCODERS:
-            raise ValueError(f"it has the unknown encoder {header['encoder']!r}")
-        architecture = Architecture(
-            checked("hidden", header["hidden"], tuple[Count, ...]),
-            checked("activation", header["activation"], Activation),
-            bool(header["layer_norm"]),
-            checked("lstm_hidden_size", header["lstm_hidden_size"], Count | None),
-            header["encoder"],
-        )
-        architecture = dataclasses.replace(architecture, **{k: makers[k] for k in self.modules})
-        limit = checked("clip", header["clip"], Positive)
-        preprocessor = Preprocessor(observations, header["normalize"], header["masked"], limit)
-        parts = preprocessor, Decoder(actions, scaling), architecture
-        return _ACTORS[header["actor"]](*parts, **header["options"])
 
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -158,6 +160,38 @@ class PolicyFile:
             TypeError,
         ) as error:
             raise PolicyFileError(f"{self.path} is damaged or not a policy file: {error}") from None
+
+
+def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any]) -> Actor:
+    observations, actions = (
+        Layout(spaces.restore(header[key])) for key in ("observation_space", "action_space")
+    )
+    if "encoder" not in makers and header["encoder"] not in ENCODERS:
+        raise ValueError(f"it has the unknown encoder {header['encoder']!r}")
+    architecture = Architecture(
+        checked("hidden", header["hidden"], tuple[Count, ...]),
+        checked("activation", header["activation"], Activation),
+        bool(header["layer_norm"]),
+        checked("lstm_hidden_size", header["lstm_hidden_size"], Count | None),
+        header["encoder"],
+        heads=checked("heads", header["heads"], str | None),
+        graph=checked("graph", header["graph"], GraphForm | None),
+        critic=checked("critic", header["critic"], CriticForm | None),
+    )
+    advisers = []
+    for index, described in enumerate(header["advisers"]):
+        prefix = f"{_ADVISER}{index}."
+        own = {
+            name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)
+        }
+        advisers.append(Adviser(_actor(described, own, {}), own))
+    inputs = header["normalize"], header["masked"], checked("clip", header["clip"], Positive)
+    return _ACTORS[header["actor"]](
+        Preprocessor(observations, *inputs, tuple(advisers)),
+        Decoder(actions, (tensors[_SCALE], tensors[_OFFSET])),
+        dataclasses.replace(architecture, **makers),
+        **header["options"],
+    )
 
 
 def _label(maker: Any) -> str:

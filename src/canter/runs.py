@@ -10,9 +10,9 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import filelock
 
@@ -22,9 +22,6 @@ from canter.files import is_draft, read_yaml
 from canter.importing import module_of
 from canter.networks.network import ENCODERS, MODULE_ROLES
 from canter.settings import Settings
-
-if TYPE_CHECKING:
-    from canter.algorithms.interface import Algorithm
 
 CONFIG, POLICY, BEST = "config.yaml", "policy.safetensors", "best.safetensors"
 PROGRESS, EVALUATIONS, CHECKPOINTS = "progress.jsonl", "evaluations.npz", "checkpoint"
@@ -126,6 +123,10 @@ def checkpoints(folder: Path) -> list[Path]:
     return _numbered(folder / CHECKPOINTS, r"state-(\d+)\.safetensors")
 
 
+def adviser_name(index: int) -> str:
+    return f"adviser-{index}.safetensors"
+
+
 def seed_folder(group: Path, seed: int) -> Path:
     return group / f"seed_{seed}"
 
@@ -154,11 +155,16 @@ def read_progress(folder: Path) -> list[dict[str, Any]]:
 
 
 def config_of(
-    algorithm: "Algorithm", run: Settings, env: EnvConfig, eval_env: EnvConfig | None
+    algorithm: str, settings: Iterable[Settings], env: EnvConfig, eval_env: EnvConfig | None = None
 ) -> dict[str, Any]:
-    head = {"format": CONFIG_FORMAT, "algorithm": algorithm.name()}
+    head = {"format": CONFIG_FORMAT, "algorithm": algorithm}
     envs = {"env": env.to_dict()} | ({"eval_env": eval_env.to_dict()} if eval_env else {})
-    return head | run.to_dict() | algorithm.to_dict() | envs | {"versions": _versions()}
+    return (
+        head
+        | {k: v for each in settings for k, v in each.to_dict().items()}
+        | envs
+        | {"versions": _versions()}
+    )
 
 
 @functools.cache
@@ -191,9 +197,11 @@ def announce_imports(*configs: EnvConfig | None) -> None:
         _log.warning("Importing %s for the env.", ", ".join(modules))
 
 
-def network_modules(settings: Mapping[str, Any]) -> dict[str, str]:
+def network_modules(
+    settings: Mapping[str, Any], roles: Iterable[str] = MODULE_ROLES
+) -> dict[str, str]:
     """The user's own encoder or network, where the settings name one. It says what they import."""
-    given = {role: settings.get(role) for role in MODULE_ROLES}
+    given = {role: settings.get(role) for role in roles}
     named = {role: x for role, x in given.items() if isinstance(x, str) and x not in ENCODERS}
     for role, name in named.items():
         _log.warning("Importing %s for the %s.", module_of(name), role)

@@ -17,6 +17,7 @@ class Stream(enum.IntEnum):
     EVALUATION_ENVS = 4
     EVALUATION_ACTIONS = 5
     TUNING = 6
+    SEARCH = 7
 
 
 def fresh_seed() -> int:

@@ -84,5 +84,7 @@ class Settings:
 def as_data(value: Any) -> Any:
     if isinstance(value, Settings):
         return value.to_dict()
+    if type(value) is tuple and any(map(callable, value)):
+        return list(map(as_data, value))
     value = reference(value) if callable(value) else value
     return unwritable(value) if callable(value) else msgspec.to_builtins(value)

@@ -33,6 +33,11 @@ POLICY_SETTINGS = "net_arch", "n_quantiles", "log_std_init", "use_expln", "lstm_
 def peer(algorithm, actions, settings, observations=VECTOR, masked=False):
     own = {name: value for name, value in settings.items() if name not in POLICY_SETTINGS}
     own["policy_kwargs"] = {name: settings[name] for name in settings.keys() - own.keys()}
+    if own.pop("rms_prop_like_tf", False):
+        from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+        arguments = {"eps": own["rms_prop_eps"]}
+        own["policy_kwargs"] |= {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": arguments}
     policy = "MlpLstmPolicy" if "lstm_hidden_size" in settings else "MlpPolicy"
     policy = "CnnPolicy" if observations is IMAGE else policy
     model = algorithm(policy, Sampled(observations, actions), seed=0, device="cpu", **own)
@@ -144,7 +149,8 @@ def update_both(model, ours, task):
     weights = on_policy_weights(model.policy)
     rollout = collect(model, ours, task, weights)
     model.train()
-    start = Trained.start(pack(ours.shapes(task), weights), ours.rule)
+    start = ours.init(task, np.random.default_rng(0)).weights
+    start = start._replace(vector=pack(ours.shapes(task), weights))
     state = ours.init(task, np.random.default_rng(0))._replace(weights=start)
     lens = Lens(lambda leaves: leaves, lambda reward: reward)
     update = jax.jit(lambda *args: ours.update(task, *args, lens, CLOCK, jax.random.key(0)))
@@ -209,6 +215,7 @@ def test_ppo(kind, actions, n_epochs, settings):
     ("actions", "settings"),
     [
         (Discrete(3), {"rms_prop_eps": 1e-3}),
+        (Discrete(3), {"rms_prop_eps": 0.5, "rms_prop_like_tf": True, "learning_rate": 0.1}),
         (CONTINUOUS, SDE | {"use_rms_prop": False, "normalize_advantage": True, "gae_lambda": 0.9}),
     ],
 )

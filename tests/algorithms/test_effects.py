@@ -16,15 +16,15 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 NUMBERS = {
     "learning_rate": Linear(1e-4, 1e-4, steps=1), "gamma": 0.5, "gae_lambda": 0.5, "n_epochs": 2,
     "clip_range": 0.01, "ent_coef": 0.1, "vf_coef": 0.1, "max_grad_norm": 1e-4, "log_std_init": -1,
-    "rms_prop_eps": 0.1, "adam_eps": 0.1, "sde_sample_freq": 3, "clip_range_vf": 1e-3, "target_kl": 1e-5,
+    "rms_prop_eps": 0.1, "sde_sample_freq": 3, "clip_range_vf": 1e-3, "target_kl": 1e-5,
     "learning_starts": 10, "tau": 0.5, "gradient_steps": -1, "target_update_interval": 3,
     "exploration_fraction": 0.9, "exploration_initial_eps": 0.0, "exploration_final_eps": 0.9,
     "policy_delay": 3, "target_policy_noise": 0.01, "target_noise_clip": 1e-3, "target_entropy": 5,
-    "top_quantiles_to_drop_per_net": 3,
+    "top_quantiles_to_drop_per_net": 3, "adam_eps": 0.1, "initial_value": 1, "actor_starts": 300,
 }  # fmt: skip
 SWITCHED_ON = {
     "use_sde": True, "train_freq": 4, "clip_range_vf": 9, "target_kl": 9, "target_entropy": -1,
-    "exploration_fraction": 0.5, "target_policy_noise": 0.2,
+    "exploration_fraction": 0.5, "target_policy_noise": 0.2, "actor_starts": 0,
     "action_noise": OrnsteinUhlenbeckNoise(), "replay": Prioritized(),
 }  # fmt: skip
 """What the numbers need, to have any effect."""
@@ -48,7 +48,8 @@ PROGRAMS = {
 }  # fmt: skip
 """A setting that is inherited, with all the code that reads it, is tried on one of its heirs."""
 WITH_SDE = {"a2c": {"use_expln": True}, "sac": {"use_sde_at_warmup": True}}
-ELSEWHERE = {"rms_prop_like_tf", "enable_critic_lstm"}
+ELSEWHERE = {"rms_prop_like_tf", "enable_critic_lstm", "heads"}
+"""These are tested against SB3, on a task that needs memory, and on several tasks."""
 
 
 @pytest.fixture(params=ALGORITHMS)

@@ -17,7 +17,7 @@ OPTIONS = {"n_envs": 4, "seed": 0, "backend": "serial"}
     "algorithm",
     [
         PPO(n_steps=30, batch_size=20, n_epochs=4, learning_rate=3e-3),
-        A2C(n_steps=6, learning_rate=3e-3, ent_coef=0.02, vtrace=True),
+        A2C(n_steps=6, learning_rate=3e-3, ent_coef=0.02, vtrace=True, enable_critic_lstm=False),
     ],
     ids=["ppo", "a2c"],
 )

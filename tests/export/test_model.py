@@ -17,7 +17,7 @@ from tests.probes import Target, continuous_actions, every_action, every_observa
 VECTOR, TORQUE = Box(-np.inf, np.inf, (5,)), Box(-2, 2, (2,))
 CASES = {
     "every space": (PPO(net_arch=[8]), every_observation(), every_action(), {}),
-    "masks": (A2C(net_arch=[8]), VECTOR, every_action(), {"masked": True}),
+    "masks": (A2C(net_arch=[8], activation_fn="gelu"), VECTOR, every_action(), {"masked": True}),
     "lstm": (PPO(lstm_hidden_size=6), VECTOR, MultiDiscrete([3, 2]), {"masked": True}),
     "ppo gsde": (PPO(use_sde=True, activation_fn="elu"), VECTOR, TORQUE, {}),
     "nature": (TD3(), Box(0, 255, (4, 36, 40), np.uint8), TORQUE, {}),

@@ -176,9 +176,10 @@ def test_wrappers_do_what_the_zoos_do(name, arguments):
 @pytest.mark.usefixtures("quick_compilation")
 def test_train_and_enjoy_use_the_zoos_flags_and_folders(project, capsys, monkeypatch):
     line = "-conf ppo.yml -params gamma:0.9 --eval-freq 500 --eval-episodes 2 --save-freq 2000"
+    line += " --seed 1 --vec-env dummy"
     zoo.run(
         "train",
-        f"{line} --seed 1 -n 3e3 --verbose 0 --vec-env dummy --env-kwargs sutton_barto_reward:False".split(),
+        f"{line} -n 3e3 --verbose 0 --env-kwargs sutton_barto_reward:False".split(),
     )
     folder = project / "logs/ppo/CartPole-v1_1"
     assert {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*.*")} == {
@@ -207,7 +208,7 @@ def test_train_and_enjoy_use_the_zoos_flags_and_folders(project, capsys, monkeyp
         assert len(pyplot.gca().lines[0].get_xdata()) > 4
         pyplot.close("all")
 
-    zoo.run("train", f"{line} -n 32 --vec-env dummy -i {folder}/best_model.zip".split())
+    zoo.run("train", f"{line} -n 32 -i {folder}/best_model.zip".split())
     assert (project / "logs/ppo/CartPole-v1_2/CartPole-v1.zip").exists()
 
 

@@ -8,6 +8,7 @@ from canter.algorithms.sac import SAC
 from canter.algorithms.td3 import DDPG, TD3
 from canter.algorithms.tqc import TQC
 from canter.errors import unknown
+from canter.importing import plugins
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     cls.name(): cls for cls in (PPO, A2C, DQN, DDPG, TD3, SAC, TQC)
@@ -15,6 +16,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
-    if name.lower() not in ALGORITHMS:
-        raise unknown("algorithm", name, ALGORITHMS)
-    return ALGORITHMS[name.lower()]
+    if name.lower() in ALGORITHMS:
+        return ALGORITHMS[name.lower()]
+    if name.lower() not in (others := plugins("algorithms")):
+        raise unknown("algorithm", name, [*ALGORITHMS, *others])
+    return others[name.lower()]()

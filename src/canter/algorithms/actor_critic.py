@@ -10,16 +10,17 @@ import numpy as np
 
 from canter.algorithms.exploration import NormalNoise, OrnsteinUhlenbeckNoise
 from canter.algorithms.interface import Carry, Moment, Task
-from canter.algorithms.off_policy import OffPolicy, State
+from canter.algorithms.off_policy import Batch, OffPolicy, State
 from canter.algorithms.optimizer import Trained
 from canter.arrays import Array, Leaves, Scalar, clip
 from canter.errors import ConfigError
 from canter.fields import one_of, shaping
 from canter.networks.actors import Actor
+from canter.networks.critic import CriticForm, named_for_a_policy
 from canter.networks.network import Network
 from canter.networks.noise import Noise
 from canter.networks.weights import Shapes, Weights, pack, unpack
-from canter.settings import Count
+from canter.settings import Count, Natural
 
 
 class Critics(NamedTuple):
@@ -65,6 +66,8 @@ class ActorCritic(OffPolicy):
     """`NormalNoise` or `OrnsteinUhlenbeckNoise`, added to the actions that are trained on."""
     n_critics: Count = shaping(2)
     """Critics. Targets take the lowest of their values."""
+    actor_starts: Natural | None = None
+    """Env steps for which only the critic learns. It spares an actor that is already good."""
 
     def check(self, task: Task, env_name: str) -> None:
         super().check(task, env_name)
@@ -95,6 +98,22 @@ class ActorCritic(OffPolicy):
 
     def actor_weights(self, task: Task, state: State) -> Weights:
         return unpack(self.actor(task).shapes, state.learned.networks.actor.vector)
+
+    def actor_rate(self, learning_rate: Scalar, batch: Batch) -> Scalar:
+        if self.actor_starts is None:
+            return learning_rate
+        return learning_rate * (batch.steps > self.actor_starts)
+
+    def frozen_critic(self, task: Task, state: State) -> tuple[CriticForm, Weights]:
+        critics = self.critics(task)
+        weights = unpack(critics.shapes, np.asarray(state.learned.networks.critics.vector))
+        heads = [
+            {name: weights[name][copy] for name in critics.network.head.shapes}
+            for copy in range(self.n_critics)
+        ]
+        hidden = self.architecture(task.preprocessor, critic=True).hidden
+        form = CriticForm(hidden, self.n_critics, self.critic_outputs, takes_actions=True)
+        return form, named_for_a_policy(weights, heads)
 
     def worth(self, outputs: Array) -> Array:
         """The value of each action, from the critics' outputs."""

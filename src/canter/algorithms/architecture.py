@@ -16,7 +16,16 @@ from canter.networks.preprocessor import Preprocessor
 from canter.settings import Settings, checked
 
 Width: TypeAlias = Annotated[int, Meta(ge=1, le=65_536)]
-BUILT_IN_ONLY = "net_arch", "activation_fn", "layer_norm", "encoder", "lstm_hidden_size", "use_sde"
+BUILT_IN_ONLY = (
+    "net_arch",
+    "activation_fn",
+    "layer_norm",
+    "encoder",
+    "lstm_hidden_size",
+    "use_sde",
+    "heads",
+    "initial_value",
+)
 """The settings that cannot apply to the user's own network."""
 
 
@@ -65,6 +74,9 @@ class NetworkSettings(Settings):
     """`tanh`, `relu`, `leaky_relu`, `elu`, `silu` or `gelu`."""
     layer_norm: bool = False
     """Standardise each of those hidden layers before its activation."""
+    heads: str | None = shaping(None)
+    """A Discrete or one-hot entry of the observation. For each of its values, each network has a
+    last layer of its own."""
     encoder: Any = shaping("auto", _parse_module)
     """What reads images: `auto`, `nature`, `small` or `flatten`. Or your own module, for the
     whole observation."""
@@ -103,5 +115,10 @@ class NetworkSettings(Settings):
             convolved = lone and Encoder("", preprocessor, self.encoder).cnns
             hidden = self.net_arch_after_cnn if convolved else self.default_net_arch
         return Architecture(
-            hidden, self.activation_fn, self.layer_norm, encoder=self.encoder, network=self.network
+            hidden,
+            self.activation_fn,
+            self.layer_norm,
+            encoder=self.encoder,
+            network=self.network,
+            heads=self.heads,
         )

@@ -17,6 +17,7 @@ from canter.arrays import Array, Leaves, Scalar
 from canter.errors import ConfigError
 from canter.fields import scheduled, shaping
 from canter.networks.actors import Greedy
+from canter.networks.critic import CriticForm, named_for_a_policy
 from canter.networks.noise import Noise
 from canter.networks.weights import Weights, pack, unpack
 from canter.schedules import Clock, Schedule
@@ -53,6 +54,8 @@ class DQN(OffPolicy):
     """A longer gradient is shortened to this."""
     adam_eps: Positive = 1e-8
     """Added to the divisor of Adam's step."""
+    initial_value: float = 0.0
+    """Added to the first values. Above any return, it draws the agent to what it has not tried."""
     double: bool = False
     """The online network chooses the action that the target values (van Hasselt et al., 2016)."""
     dueling: bool = False
@@ -74,7 +77,10 @@ class DQN(OffPolicy):
 
     def init_networks(self, task: Task, rng: np.random.Generator) -> Networks:
         actor = self.actor(task)
-        vector = pack(actor.shapes, actor.network.init(rng))
+        weights = actor.network.init(rng)
+        if self.initial_value:
+            weights[f"actor.{len(actor.architecture.hidden)}.bias"] += self.initial_value
+        vector = pack(actor.shapes, weights)
         return Networks(Trained.start(vector), vector, np.zeros((), np.int32))
 
     def actor_weights(self, task: Task, state: State) -> Weights:
@@ -82,6 +88,9 @@ class DQN(OffPolicy):
 
     def value(self, task: Task, state: State, features: Leaves) -> Array:
         return self.actor(task)(self.actor_weights(task, state), features)[0].max(axis=1)
+
+    def frozen_critic(self, task: Task, state: State) -> tuple[CriticForm, Weights]:
+        return CriticForm(), named_for_a_policy({}, [])
 
     def exploration_rate(self, clock: Clock) -> Scalar:
         done = clock.share(self.exploration_fraction * clock.horizon + 1e-9)
@@ -142,13 +151,16 @@ class DQN(OffPolicy):
             return batch.mean(losses), abs(targets.mean(axis=0) - taken.mean(axis=0))
 
         (value, error), gradient = jax.value_and_grad(loss, has_aux=True)(online)
-        gradient = pack(actor.shapes, gradient)
+        moved = self.step(networks, pack(actor.shapes, gradient), learning_rate)
+        return moved, {"loss": value}, error
+
+    def step(self, networks: Networks, gradient: Array, learning_rate: Scalar) -> Networks:
         if self.max_grad_norm is not None:
             gradient = clip_norm(gradient, self.max_grad_norm)
         moved = networks.online.descend(
             gradient, learning_rate, optax.scale_by_adam(eps=self.adam_eps)
         )
-        return networks._replace(online=moved), {"loss": value}, error
+        return networks._replace(online=moved)
 
     def metrics(self, learned: Learned, clock: Clock) -> Metrics:
         return super().metrics(learned, clock) | {"exploration_rate": self.exploration_rate(clock)}

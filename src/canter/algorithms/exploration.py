@@ -76,6 +76,11 @@ class StateDependent(Algorithm):
     use_expln: bool = False
     """With `use_sde`, let its spread grow only as a logarithm above 1."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.heads and self.use_sde:
+            raise ConfigError("heads cannot be combined with use_sde.")
+
     def first_carry(self, task: Task) -> Carry:
         carry = super().first_carry(task)
         if self.use_sde:

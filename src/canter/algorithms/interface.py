@@ -3,8 +3,8 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from gymnasium.spaces import MultiBinary, Tuple
@@ -14,6 +14,8 @@ from canter.arrays import Array, Leaves, PerEnv, Scalar
 from canter.experience import Rollout
 from canter.fields import register_settings
 from canter.networks.actors import Actor
+from canter.networks.advisers import Adviser
+from canter.networks.critic import CriticForm
 from canter.networks.decoder import Decoder
 from canter.networks.noise import Noise
 from canter.networks.preprocessor import CLIP, Preprocessor
@@ -42,11 +44,16 @@ class Task:
     """A compiled goal env's rewards and terminations, for batches of goals."""
     clip_observations: float = CLIP
     clip_rewards: float = CLIP
+    advisers: tuple[Adviser, ...] = ()
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
         return Preprocessor(
-            self.observations, self.normalize_observations, self.masked, self.clip_observations
+            self.observations,
+            self.normalize_observations,
+            self.masked,
+            self.clip_observations,
+            self.advisers,
         )
 
     @functools.cached_property
@@ -108,6 +115,15 @@ class Algorithm(NetworkSettings, abc.ABC):
     def tolerates_lag(self) -> bool:
         """Whether envs may be stepped by an actor one update old, while that update runs."""
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The entries of each step's info that `update` needs."""
+        return ()
+
+    def fitted(self, metadata: Mapping[str, Any]) -> Self:
+        """With any settings that follow from the env's metadata."""
+        return self
+
     @abc.abstractmethod
     def check(self, task: Task, env_name: str) -> None:
         """Refuse a task that the algorithm cannot learn."""
@@ -161,3 +177,7 @@ class Algorithm(NetworkSettings, abc.ABC):
     @abc.abstractmethod
     def value(self, task: Task, state: Any, features: Leaves) -> Array:
         """The critic's estimate of the discounted return."""
+
+    @abc.abstractmethod
+    def frozen_critic(self, task: Task, state: Any) -> tuple[CriticForm, Weights]:
+        """`value` as a part of a policy, under the names that `networks/critic.py` gives it."""

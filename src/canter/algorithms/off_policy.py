@@ -48,6 +48,8 @@ class Batch(NamedTuple):
     """The factor of the successor's value, which is 0 after a termination."""
     next_features: Leaves
     weight: Array | None = None
+    steps: Scalar = np.inf
+    """The env steps at which it is learned from."""
 
     def mean(self, losses: Array) -> Scalar:
         """Of losses whose last axis is the batch."""
@@ -82,7 +84,7 @@ class OffPolicy(Algorithm):
     n_steps: Annotated[int, Meta(ge=1, le=1000)] = shaping(1)
     """Rewards that a target sums before it bootstraps."""
     replay: Replay = one_of(Replay(), Replay, Hindsight, Prioritized)
-    """`uniform`, `Prioritized` or `Hindsight`."""
+    """`uniform`, `Prioritized`, `Hindsight` or `tasks.Counterfactual`."""
 
     @property
     def by_episodes(self) -> bool:
@@ -96,7 +98,12 @@ class OffPolicy(Algorithm):
     def tolerates_lag(self) -> bool:
         return True
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        return self.replay.info_keys
+
     def check(self, task: Task, env_name: str) -> None:
+        self.replay.check(task.observations, env_name)
         if self.buffer_size < task.n_envs:
             raise ConfigError(f"buffer_size {self.buffer_size} is less than one step of every env.")
 
@@ -182,7 +189,7 @@ class OffPolicy(Algorithm):
     ) -> tuple[Learned, Array]:
         returns = n_step(lens.reward(sample.reward), sample.terminated, sample.counted, self.gamma)
         features, next_features = map(lens.features, (sample.observation, sample.successor))
-        batch = Batch(features, sample.action, *returns, next_features, sample.weight)
+        batch = Batch(features, sample.action, *returns, next_features, sample.weight, clock.steps)
         networks, losses, error = self.descend(
             task, learned.networks, batch, _keys(key, index)[1], clock.value(self.learning_rate)
         )

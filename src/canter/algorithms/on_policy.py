@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from canter.arrays import Array, Leaves, PerStep, Scalar
 from canter.errors import ConfigError
 from canter.experience import Rollout
 from canter.fields import scheduled, shaping
+from canter.networks.critic import CriticForm, named_for_a_policy
 from canter.networks.gaussian import LOG_STD, GaussianCategorical
 from canter.networks.mlp import Activation
 from canter.networks.network import Architecture, Network
@@ -26,7 +28,7 @@ from canter.networks.weights import Shapes, Weights, pack, unpack
 from canter.normalizer import Moments
 from canter.returns import gae, vtrace
 from canter.schedules import Clock, Schedule
-from canter.settings import Count, Fraction, NonNegative, Positive
+from canter.settings import Count, Fraction, Natural, NonNegative, Positive
 
 
 class State(NamedTuple):
@@ -100,6 +102,8 @@ class OnPolicy(StateDependent):
     """Start from orthogonal weights."""
     log_std_init: float = 0.0
     """The log of the first spread of continuous actions, where their bounds are -1 and 1."""
+    actor_starts: Natural | None = None
+    """Env steps for which only the critic learns. It spares an actor that is already good."""
 
     @property
     def rollout_length(self) -> int:
@@ -153,6 +157,14 @@ class OnPolicy(StateDependent):
         critic, weights = self.critic(task), self.actor_weights(task, state)
         x, _ = critic.remember(weights, critic.encode(weights, features), memory)
         return _as_return(state, critic.head(weights, x)[:, 0])
+
+    def frozen_critic(self, task: Task, state: State) -> tuple[CriticForm, Weights]:
+        weights = unpack(self.shapes(task), np.asarray(state.weights.vector))
+        head = {name: weights[name] for name in self.critic(task).head.shapes}
+        targets = state.targets
+        scaling = (1 / targets.scale, targets.mean) if targets else ()
+        hidden = self.architecture(task.preprocessor, critic=True).hidden
+        return CriticForm(hidden, 1), named_for_a_policy(weights, [head], *scaling)
 
     def first_carry(self, task: Task) -> Carry:
         lstm = self.actor(task).network.lstm
@@ -267,7 +279,11 @@ class OnPolicy(StateDependent):
         slope = jax.grad(self.loss, has_aux=True)
         gradient, statistics = slope(unpack(shapes, weights.vector), task, batch, clock)
         gradient = clip_norm(pack(shapes, gradient), self.max_grad_norm)
-        return weights.descend(gradient, clock.value(self.learning_rate), self.rule), statistics
+        rate = clock.value(self.learning_rate)
+        if self.actor_starts is not None:  # The actor's weights come first.
+            held = sum(map(math.prod, self.actor(task).shapes.values()))
+            rate *= (jnp.arange(len(gradient)) >= held) | (clock.steps > self.actor_starts)
+        return weights.descend(gradient, rate, self.rule), statistics
 
     def metrics(self, task: Task, state: State, data: Batch, clock: Clock) -> Metrics:
         metrics = {

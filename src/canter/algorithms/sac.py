@@ -134,7 +134,9 @@ class SAC(ActorCritic, StateDependent):
 
         results, gradient = jax.value_and_grad(actor_loss, has_aux=True)(weights)
         losses["actor_loss"], entropy = results
-        moved = networks.actor.descend(pack(actor.shapes, gradient), learning_rate)
+        moved = networks.actor.descend(
+            pack(actor.shapes, gradient), self.actor_rate(learning_rate, batch)
+        )
 
         temperature = networks.log_ent_coef
         if isinstance(self.ent_coef, str):

@@ -77,7 +77,7 @@ class TD3(ActorCritic):
         def improve(_: Scalar, delayed: tuple[Trained, Array, Array, Scalar]) -> tuple[Array, ...]:
             old, target_actor, targets, _ = delayed
             loss, gradient = jax.value_and_grad(actor_loss)(unpack(actor.shapes, old.vector))
-            new = old.descend(pack(actor.shapes, gradient), learning_rate)
+            new = old.descend(pack(actor.shapes, gradient), self.actor_rate(learning_rate, batch))
             target_actor = follow(target_actor, new.vector, self.tau)
             return new, target_actor, follow(targets, trained.vector, self.tau), loss
 

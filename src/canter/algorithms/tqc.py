@@ -8,12 +8,15 @@ import jax.numpy as jnp
 from msgspec import Meta
 
 from canter.algorithms.actor_critic import td_sizes
+from canter.algorithms.interface import Task
 from canter.algorithms.losses import quantile_huber
-from canter.algorithms.off_policy import Batch
+from canter.algorithms.off_policy import Batch, State
 from canter.algorithms.sac import SAC
 from canter.arrays import Array, Scalar
 from canter.errors import ConfigError
 from canter.fields import shaping
+from canter.networks.critic import CriticForm
+from canter.networks.weights import Weights
 from canter.settings import Natural
 
 
@@ -37,6 +40,10 @@ class TQC(SAC):
     @property
     def critic_outputs(self) -> int:
         return self.n_quantiles
+
+    def frozen_critic(self, task: Task, state: State) -> tuple[CriticForm, Weights]:
+        form, weights = super().frozen_critic(task, state)
+        return form._replace(lowest=False), weights
 
     def worth(self, outputs: Array) -> Array:
         return outputs.mean(axis=(0, 1))

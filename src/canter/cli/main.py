@@ -86,6 +86,7 @@ def train(
 def resume(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
     steps: Annotated[str | None, Option(metavar="N", help="The new total of env steps.")] = None,
+    budget: Annotated[str | None, number("For a search, the new total of candidates.")] = None,
     env: Env = None,
     assignments: Set = None,
     jobs: Jobs = None,
@@ -97,7 +98,7 @@ def resume(
         from canter.cli.seeds import Spread
         from canter.cli.train import resume
 
-    resume(folder, steps, env, assignments or [], Spread.of(jobs, ray, together))
+    resume(folder, steps, budget, env, assignments or [], Spread.of(jobs, ray, together))
 
 
 @app.command()
@@ -142,6 +143,28 @@ def tune(
     flags |= {"evaluations": evaluations, "finalists": finalists, "final_seeds": final_seeds}
     flags |= {"together": together}
     tune(algorithm, env, flags, config, assignments or [], space, out, storage, ray)
+
+
+@app.command()
+def search(
+    method: Annotated[str, Argument(metavar="METHOD", help="lamcts, ars, cma, neat or random.")],
+    env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
+    budget: Annotated[str | None, number("Candidates to score. 1,000 by default.")] = None,
+    seed: Seed = None,
+    n_envs: NEnvs = None,
+    backend: Backend = None,
+    config: Config = None,
+    assignments: Set = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder, in place of runs/METHOD/ENV_N.")
+    ] = None,
+) -> None:
+    """Search for a policy without gradients."""
+    with _importing_jax():
+        from canter.cli.search import search
+
+    flags = {"budget": budget, "seed": seed, "n_envs": n_envs, "backend": backend}
+    search(method, env, flags, config, assignments or [], out)
 
 
 @contextlib.contextmanager

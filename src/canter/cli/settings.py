@@ -1,6 +1,7 @@
 """Settings from a config file and from `--set`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -87,19 +88,19 @@ def eval_env_config(layers: Sequence[Layer]) -> EnvConfig | None:
     return env_config(naming, None, "eval_env") if naming else None
 
 
-def combine(algorithm: "type[Algorithm]", layers: Sequence[Layer]) -> dict[str, Any]:
+def combine(
+    name: str, check: Callable[[dict[str, Any]], Any], layers: Sequence[Layer]
+) -> dict[str, Any]:
     """All but the envs, one layer over the other. Each is checked, so errors name their source."""
-    from canter.training.plan import split_settings
-
     settings: dict[str, Any] = {}
     for source, layer in layers:
-        named = layer.get("algorithm", algorithm.name())
-        if str(named).lower() != algorithm.name():
-            raise ConfigError(f"{source} holds settings for {named}, not for {algorithm.name()}.")
+        named = layer.get("algorithm", name)
+        if str(named).lower() != name:
+            raise ConfigError(f"{source} holds settings for {named}, not for {name}.")
         own = {k: v for k, v in layer.items() if k not in ("algorithm", "env", "eval_env")}
         settings = merged(settings, own)
         try:
-            split_settings(algorithm, settings)
+            check(settings)
         except ConfigError as error:
             raise ConfigError(f"{source}: {error}") from None
     return settings
@@ -111,7 +112,8 @@ def read_run(
     """The checked settings, the env and any env to evaluate on. It says what they import."""
     from canter.training.plan import split_settings
 
-    settings = combine(algorithm, layers) | dict(flags)
+    settings = combine(algorithm.name(), functools.partial(split_settings, algorithm), layers)
+    settings |= flags
     split_settings(algorithm, settings)
     described, eval_env = env_config(layers, env), eval_env_config(layers)
     announce_imports(described, eval_env)

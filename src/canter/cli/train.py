@@ -51,11 +51,22 @@ def train(
 
 
 def resume(
-    folder: Path, steps: str | None, env: str | None, assignments: Sequence[str], spread: Spread
+    folder: Path,
+    steps: str | None,
+    budget: str | None,
+    env: str | None,
+    assignments: Sequence[str],
+    spread: Spread,
 ) -> None:
     assigned = dict(read_layers(None, assignments)).get("--set", {})
     assigned |= {} if steps is None else {"steps": checked("steps", steps, Count)}
+    assigned |= {} if budget is None else {"budget": budget}
     spread.check(several=bool(runs.seed_folders(folder)))
+    if (folder / runs.CONFIG).is_file() and "budget" in runs.read_config(folder / runs.CONFIG):
+        from canter.cli.search import resume
+
+        resume(folder, env, assigned)
+        return
     if runs.seed_folders(folder):
         finish_seeds(folder, functools.partial(reopen, env=env, assigned=assigned), spread)
         return

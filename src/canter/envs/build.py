@@ -60,6 +60,9 @@ class Recipe:
         try:
             env = _apply_wrappers(env, config)
             env = _shape_actions_and_reward(_shape_observations(env, config), config)
+            for layer in layers(env) if self.evaluation and not config.is_instance else ():
+                if hasattr(layer, "begin_evaluation"):
+                    layer.begin_evaluation()
             return MaskInInfo(env) if MaskInInfo.suits(env) else env
         except BaseException:
             if not config.is_instance:

@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from canter.errors import missing_extra, unknown
-from canter.importing import import_module
+from canter.importing import import_module, plugins
 
 
 class Family(NamedTuple):
@@ -55,6 +55,9 @@ def find_env(name: str) -> EnvSpec | Callable[..., Any]:
         with needs_extra(env_id, family.extra):
             importlib.import_module(family.package)
     module = import_module(module_name, name) if module_name else None
+    namespace, slash, _ = env_id.partition("/")
+    if slash and env_id not in gymnasium.registry and (load := plugins("envs").get(namespace)):
+        load()
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
     if callable(factory := getattr(module, env_id, None)):

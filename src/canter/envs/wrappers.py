@@ -64,6 +64,20 @@ class Score(Wrapper):
         return result
 
 
+class TaskScore(Score):
+    """A `Score` that a wrapper or the user has placed. It counts in place of the pipeline's."""
+
+
+def score_of(env: Env) -> Score:
+    scores = [layer for layer in layers(env) if isinstance(layer, Score)]
+    return max(scores, key=lambda score: isinstance(score, TaskScore))
+
+
+def scored(env: Env) -> Env:
+    """For a wrapper that changes rewards to put beneath itself, so that scores stay raw."""
+    return env if any(isinstance(layer, Score) for layer in layers(env)) else TaskScore(env)
+
+
 class SeedEveryReset(Wrapper):
     """For envs that take a reset without a seed as a call to seed themselves from entropy."""
 

@@ -61,6 +61,8 @@ class Graph:
     tanh = functools.partialmethod(elementwise, "Tanh", np.tanh)
     sqrt = functools.partialmethod(elementwise, "Sqrt", np.sqrt)
     exp = functools.partialmethod(elementwise, "Exp", np.exp)
+    log = functools.partialmethod(elementwise, "Log", np.log)
+    sin = functools.partialmethod(elementwise, "Sin", np.sin)
     minimum = functools.partialmethod(elementwise, "Min", np.minimum)
 
     def maximum(self, x: "Traced", other: Any) -> "Traced":

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from canter.arrays import Array, Leaves
+from canter.arrays import Array, Leaves, one_hot_of_highest
 from canter.errors import ConfigError
+from canter.networks.critic import Critic
 from canter.networks.decoder import Decoder
 from canter.networks.network import Architecture, Network
 from canter.networks.noise import Noise
@@ -54,7 +55,12 @@ class Actor(abc.ABC):
     @property
     def policy_shapes(self) -> Shapes:
         """Of all that acting needs: the learned weights and the normaliser."""
-        return self.shapes | self.preprocessor.shapes
+        return self.shapes | self.preprocessor.shapes | (self.critic.shapes if self.critic else {})
+
+    @functools.cached_property
+    def critic(self) -> Critic | None:
+        parts = self.preprocessor, self.architecture, self.n_continuous
+        return self.architecture.critic and Critic(*parts)
 
     @property
     def noise(self) -> Noise:
@@ -92,6 +98,10 @@ class Actor(abc.ABC):
 
     def sample(self, weights: Weights, output: Array, noise: Noise) -> Array:
         return self.mode(output)
+
+    def preferences(self, output: Array) -> list[Array]:
+        """The action for each continuous element, and then the probability of each choice."""
+        return [self.mode(output)]
 
     def sample_log_prob(self, weights: Weights, output: Array, noise: Noise) -> Array:
         """The log-probability of what `sample` gives, before it is clipped or rescaled."""
@@ -157,10 +167,12 @@ class Greedy(Actor):
     def mode(self, output: Array) -> Array:
         return output.argmax(1)[:, None].astype(np.float32)
 
+    def preferences(self, output: Array) -> list[Array]:
+        return [one_hot_of_highest(output)]
+
     def log_prob(self, weights: Weights, output: Array, action: Array) -> Array:
         return np.where((action == self.mode(output))[:, 0], np.float32(0), -np.inf)
 
     def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
-        chosen = self.mode(output) == np.arange(output.shape[1])
         values = np.where(output == np.float32(_FORBIDDEN), -np.inf, output)
-        return {"probabilities": chosen.astype(np.float32), "values": values}
+        return {"probabilities": one_hot_of_highest(output), "values": values}

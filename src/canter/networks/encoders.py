@@ -26,7 +26,10 @@ class Encoder:
         self.cnns: dict[int, CNN] = {}
         self._flattened: list[int] = []
         self._n_leaves, self.size = len(layout.leaves), 0
+        self.starts: list[int] = []
+        """Of each leaf's part of the output."""
         for index, (leaf, shape) in enumerate(zip(layout.leaves, layout.shapes, strict=True)):
+            self.starts.append(self.size)
             grid = is_image(leaf) or (kind != "auto" and isinstance(leaf, Box | MultiBinary))
             cnn = choose_cnn(f"{name}.{index}", shape, kind, alone=not layout.nested)
             if grid and cnn:
@@ -35,6 +38,8 @@ class Encoder:
             else:
                 self._flattened += [index] * is_image(leaf)
                 self.size += preprocessor.sizes[index]
+        self._n_leaves += bool(preprocessor.advisers)
+        self.size += sum(adviser.size for adviser in preprocessor.advisers)
         if kind in SHORTEST_SIDE and not self.cnns:
             raise ConfigError(
                 f"the {kind} encoder needs an image of at least {SHORTEST_SIDE[kind]} pixels a "

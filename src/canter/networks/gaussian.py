@@ -134,6 +134,16 @@ class GaussianCategorical(Gaussian):
             total += xp.sum(xp.where(chosen, _log_softmax(logits), 0.0), axis=(1, 2))
         return total
 
+    def preferences(self, output: Array) -> list[Array]:
+        xp = output.__array_namespace__()
+        parts = [clip(self._mean(output), -1.0, 1.0)] if self.n_continuous else []
+        for logits in self._grouped(output[:, self.n_continuous :]):
+            odds = xp.exp(clip(logits, -80.0, 80.0))
+            parts.append(
+                (odds / odds.mean(axis=2, keepdims=True)).reshape(len(odds), -1) / odds.shape[2]
+            )
+        return parts
+
     def entropy(self, weights: Weights, output: Array) -> Array:
         xp = output.__array_namespace__()
         total = xp.zeros(len(output), output.dtype)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from canter.arrays import Array
 from canter.networks.weights import Shapes, Weights
 
 HIDDEN_GAIN = 2**0.5
@@ -20,6 +21,11 @@ class Layers(Protocol):
 
     def init(self, rng: np.random.Generator, output_gain: float | None) -> Weights:
         """Orthogonal if there is an `output_gain`, which scales a network's last layer."""
+
+
+def product(x: Array, weight: Array) -> Array:
+    """With a batch of weights, each row of `x` has its own."""
+    return x.dot(weight) if weight.ndim == 2 else (x[:, None] @ weight)[:, 0]
 
 
 def affine_shapes(name: str, shape: tuple[int, ...]) -> Shapes:

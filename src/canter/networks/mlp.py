@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from canter.arrays import Array, is_jax
-from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
+from canter.arrays import Array, chosen, is_jax
+from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine, product
 from canter.networks.weights import Shapes, Weights
 
 Activation: TypeAlias = Literal["tanh", "relu", "leaky_relu", "elu", "silu", "gelu"]
@@ -43,6 +43,8 @@ class MLP:
     activation: Activation
     layer_norm: bool = False
     """Whether each hidden layer is standardised before its activation."""
+    selector: tuple[int, int] | None = None
+    """The start and the stop of one-hot inputs that choose among as many last layers."""
 
     @functools.cached_property
     def _layers(self) -> list[tuple[str, ...]]:
@@ -51,7 +53,8 @@ class MLP:
 
     @functools.cached_property
     def _affine(self) -> dict[str, tuple[int, int]]:
-        return {f"{self.name}.{n}": pair for n, pair in enumerate(itertools.pairwise(self.sizes))}
+        sizes = *self.sizes[:-1], self.size * len(range(*self.selector or (1,)))
+        return {f"{self.name}.{n}": pair for n, pair in enumerate(itertools.pairwise(sizes))}
 
     @property
     def _norms(self) -> Weights:
@@ -73,13 +76,14 @@ class MLP:
         return shapes | {name: array.shape for name, array in self._norms.items()}
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        return self.output(weights, self.latent(weights, x))
+        output = self.output(weights, self.latent(weights, x))
+        return output if self.selector is None else chosen(x[:, slice(*self.selector)], output)
 
     def latent(self, weights: Weights, x: Array) -> Array:
         """What the last layer reads."""
         xp, activate = x.__array_namespace__(), ACTIVATIONS[self.activation]
         for weight, bias, scale, shift in self._layers[:-1]:
-            x = x.dot(weights[weight]) + weights[bias]
+            x = product(x, weights[weight]) + weights[bias]
             if self.layer_norm:
                 x = x - x.mean(axis=1, keepdims=True)
                 x = x / xp.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-5)
@@ -89,7 +93,7 @@ class MLP:
 
     def output(self, weights: Weights, latent: Array) -> Array:
         weight, bias, _, _ = self._layers[-1]
-        return latent.dot(weights[weight]) + weights[bias]
+        return product(latent, weights[weight]) + weights[bias]
 
     def init(self, rng: np.random.Generator, output_gain: float | None) -> Weights:
         gains = [output_gain and HIDDEN_GAIN] * (len(self._affine) - 1) + [output_gain]

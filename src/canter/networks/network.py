@@ -4,10 +4,13 @@ import dataclasses
 from typing import Any, get_args
 
 import numpy as np
+from gymnasium.spaces import Discrete, MultiBinary
 
 from canter.arrays import Array, Leaves
+from canter.errors import ConfigError
 from canter.importing import find_callable
 from canter.networks.encoders import Encoder, EncoderName
+from canter.networks.graph import Graph, GraphForm
 from canter.networks.layers import Layers
 from canter.networks.lstm import LSTM
 from canter.networks.mlp import MLP, Activation
@@ -29,6 +32,12 @@ class Architecture:
     """One of `ENCODERS`, or the maker of the user's own module."""
     network: Any = None
     """The maker of the user's module, which then stands in for everything above."""
+    heads: str | None = None
+    """The entry of the observation that chooses among last layers."""
+    graph: GraphForm | None = None
+    """In place of the hidden layers and the last."""
+    critic: Any = None
+    """A `CriticForm`, if the policy also has values."""
 
 
 class Network:
@@ -64,7 +73,21 @@ class Network:
         if architecture.lstm_hidden_size:
             self.lstm = LSTM(f"{name}.lstm", width, width := architecture.lstm_hidden_size)
         sizes = (width + actions, *architecture.hidden, outputs)
-        self.head = MLP(name, sizes, architecture.activation, architecture.layer_norm)
+        selector = self._selector(architecture.heads, preprocessor) if architecture.heads else None
+        self.head = MLP(name, sizes, architecture.activation, architecture.layer_norm, selector)
+        if architecture.graph:
+            self.head = Graph(name, width, outputs, architecture.graph)
+
+    def _selector(self, key: str, preprocessor: Preprocessor) -> tuple[int, int]:
+        layout = preprocessor.layout
+        leaf = layout.paths.index((key,)) if (key,) in layout.paths else None
+        if leaf is None or not isinstance(layout.leaves[leaf], Discrete | MultiBinary):
+            raise ConfigError(
+                f"heads is {key!r}, which is no Discrete or one-hot entry of {layout}."
+            )
+        if self.lstm or not isinstance(self.encoder, Encoder):
+            raise ConfigError("heads cannot be combined with an LSTM or an encoder of your own.")
+        return (start := self.encoder.starts[leaf]), start + preprocessor.sizes[leaf]
 
     @property
     def _parts(self) -> list[Layers]:
@@ -99,4 +122,6 @@ class Network:
 def _custom(name: str, maker: Any, preprocessor: Preprocessor, *sizes: Any) -> Any:
     from canter.networks.custom import custom_module
 
+    if preprocessor.advisers:
+        raise ConfigError("advisers need canter's own encoder and network.")
     return custom_module(name, find_callable(maker), preprocessor.layout, *sizes)

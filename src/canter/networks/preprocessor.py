@@ -20,13 +20,20 @@ class Preprocessor:
     """Gives features: a float32 vector for each leaf, with discrete ones one-hot as in Gymnasium.
 
     If `normalize`, each Box is standardised by a mean and a scale among the weights. Images stay
-    bytes, which are cheaper to move about. If `masked`, an action mask follows the leaves.
+    bytes, which are cheaper to move about. If `masked`, an action mask comes last. What any
+    `advisers` say of the observation is one more feature before that.
     """
 
     def __init__(
-        self, layout: Layout, normalize: bool, masked: bool = False, limit: float = CLIP
+        self,
+        layout: Layout,
+        normalize: bool,
+        masked: bool = False,
+        limit: float = CLIP,
+        advisers: tuple[Any, ...] = (),
     ) -> None:
         self.layout, self.normalize, self.masked, self.limit = layout, normalize, masked, limit
+        self.advisers = advisers
         self.normalized: dict[int, tuple[str, str]] = {}
         """For each leaf that is standardised, the names of its mean and scale."""
         self.shapes: Shapes = {}
@@ -52,13 +59,17 @@ class Preprocessor:
         self._steps += [_unchanged] * masked
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Preprocessor, (self.layout, self.normalize, self.masked, self.limit)
+        return Preprocessor, (self.layout, self.normalize, self.masked, self.limit, self.advisers)
 
     def __call__(self, weights: Weights, observation: Leaves) -> Leaves:
         """On leaves of shape (batch, ...)."""
-        if len(self._steps) == 1:
+        if len(self._steps) == 1 and not self.advisers:
             return (self._steps[0](weights, observation[0]),)
-        return tuple([step(weights, x) for step, x in zip(self._steps, observation, strict=True)])
+        features = [step(weights, x) for step, x in zip(self._steps, observation, strict=True)]
+        if self.advisers:
+            advice = [part for adviser in self.advisers for part in adviser(observation)]
+            features.insert(len(self.sizes), advice[0].__array_namespace__().concat(advice, axis=1))
+        return tuple(features)
 
 
 def _unchanged(weights: Weights, x: Array) -> Array:

@@ -10,7 +10,8 @@ _SHARED = {"ddpg": "td3", "tqc": "sac"}
 
 
 def read_presets(algorithm: str) -> dict[str, Any]:
-    return read_yaml(Path(__file__).with_name(f"{_SHARED.get(algorithm, algorithm)}.yaml"))
+    path = Path(__file__).with_name(f"{_SHARED.get(algorithm, algorithm)}.yaml")
+    return read_yaml(path) if path.exists() else {"vectors": {}}
 
 
 def find_preset(

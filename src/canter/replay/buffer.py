@@ -141,13 +141,18 @@ class Buffer:
             episode,
             frame,
         )
-        slot = jnp.where(valid & (row > row[-1] - self.slots), row % self.slots, self.slots)
-        rows = jax.tree.map(
-            lambda ring, x: ring.at[slot, envs].set(x.astype(ring.dtype), mode="drop"),
-            contents.rows,
-            new,
-        )
+        rows = self.write(contents.rows, new, row, valid)
         return Contents(rows, row[-1] + 1, frames, contents.index)
+
+    def write(self, rings: Any, values: Any, row: Array, valid: Array) -> Any:
+        """A rollout's values, at the rows that `numbers` gave."""
+        slot = jnp.where(valid & (row > row[-1] - self.slots), row % self.slots, self.slots)
+        envs = jnp.arange(self.n_envs)
+        return jax.tree.map(
+            lambda ring, x: ring.at[slot, envs].set(x.astype(ring.dtype), mode="drop"),
+            rings,
+            values,
+        )
 
     def oldest(self, contents: Contents) -> PerEnv:
         """Each env's first row that can still be read."""

@@ -8,6 +8,7 @@ from canter.experience import Rollout
 from canter.fields import Choice
 from canter.replay.buffer import Buffer, Contents, Sample
 from canter.schedules import Clock
+from canter.spaces import Layout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,12 @@ class Replay(Choice):
     kind = "uniform"
     by_episode: ClassVar[bool] = False
     """Whether it needs rows to note their episode."""
+
+    info_keys: ClassVar[tuple[str, ...]] = ()
+    """The entries of each step's info that it needs, at the end of a rollout's `extra`."""
+
+    def check(self, observations: Layout, env_name: str) -> None:
+        """Refuse an env that it cannot serve."""
 
     def empty(self, buffer: Buffer) -> Contents:
         return buffer.empty()

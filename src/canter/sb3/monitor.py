@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from canter.envs import monitor
-from canter.envs.wrappers import Env, ResetResult, Score, StepResult
+from canter.envs.wrappers import Env, ResetResult, StepResult, TaskScore
 from canter.errors import ConfigError
 
 _ENDING = "monitor.csv"
@@ -41,7 +41,7 @@ class FilePerEnv:
             file.close()
 
 
-class Monitor(Score):
+class Monitor(TaskScore):
     """Reports each episode in `info["episode"]` and in a file. Scores are the rewards it sees."""
 
     def __init__(

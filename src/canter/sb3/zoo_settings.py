@@ -12,10 +12,13 @@ from canter.errors import ConfigError
 from canter.runs import announce_imports
 from canter.sb3.arguments import VARIANTS, translate
 from canter.sb3.loading import normalization
+from canter.sb3.names import activation_of, known_only
 from canter.sb3.zoo_config import ALGORITHMS, Entry
 
 
 def settings_of(entry: Entry, algorithm: str, path: Path) -> dict[str, Any]:
+    if algorithm == "ars" and path.stem not in set(ALGORITHMS) - {"ars"}:
+        return _ars_settings(entry)
     return _run_settings(entry) | _algorithm_settings(entry, algorithm, path)
 
 
@@ -46,6 +49,25 @@ def _algorithm_settings(entry: Entry, algorithm: str, path: Path) -> dict[str, A
         spaces = env.observation_space, env.action_space
     settings = translate(variant, entry.policy, entry.arguments, spaces)
     return find_algorithm(algorithm)(**settings).to_dict()
+
+
+def _ars_settings(entry: Entry) -> dict[str, Any]:
+    """Its `n_envs` is left out: all of a round's candidates run side by side."""
+    settings, linear = dict(entry.arguments), entry.policy == "LinearPolicy"
+    given = settings.pop("policy_kwargs", None)
+    network = known_only(
+        "policy_kwargs", given, ["net_arch", "activation_fn", "with_bias", "squash_output"]
+    )
+    return {
+        "steps": entry.steps,
+        "episodes": settings.pop("n_eval_episodes", 1),
+        "normalize": _run_settings(entry)["normalize"]["observations"],
+        "action_masks": False,
+        "net_arch": network.get("net_arch", [] if linear else [64, 64]),
+        "activation_fn": activation_of(network.get("activation_fn", "ReLU")),
+        "bias": network.get("with_bias", not linear),
+        "squash": network.get("squash_output", not linear),
+    } | settings
 
 
 def build(entry: Entry) -> Any:

@@ -109,7 +109,7 @@ class Agent:
             checkpoint = saved_run.newest_checkpoint(source)
             plan = saved_run.saved_plan(source, env, eval_env, settings)
             if checkpoint:
-                saved_run.require_same_facts(checkpoint, plan)
+                saved_run.require_same_facts(checkpoint, saved_run.fixed_facts(plan))
             run = Run(plan, resources, has_folder=target is not None)
             if checkpoint:
                 restore(run, checkpoint, own)
@@ -196,6 +196,10 @@ class Agent:
             self._run.folder.note(
                 key, float(numbers.sum(dtype=float)), numbers.size, at_once=at_once
             )
+
+    def freeze(self) -> Policy:
+        """The policy with its critic, so that it has `value` too."""
+        return transfer.freeze(self._run.collector, self.policy)
 
     def get_state(self, *, replay: bool = False) -> dict[str, np.ndarray]:
         """Copies of all that is learned, by name. Only `replay` hangs on the number of envs."""

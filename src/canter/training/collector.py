@@ -82,6 +82,9 @@ class Collector(abc.ABC):
         )
         self.state = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else self.put(x), state)
 
+    def policy_notes(self) -> dict[str, Any]:
+        return {}
+
     def is_finite(self) -> bool:
         """Whether all that is learned is, and not only the policy."""
         learned = self.algorithm.networks(self.state.learned), self.state.normalizer

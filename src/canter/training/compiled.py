@@ -204,7 +204,7 @@ def _collect(
 
     def advance(states: EnvStates, drawn: Any) -> tuple[EnvStates, Any]:
         noise, fresh, step_keys, tick = drawn
-        observation = _observe(env, task, states.state)
+        observation = observe_batch(env, task, states.state)
         features, first = actor.preprocessor(weights, observation), states.length == 0
         action, extra, carry = algorithm.explore(
             actor, weights, features, states.carry, noise, Moment(tick, first, horizon)
@@ -232,7 +232,7 @@ def _collect(
         state.cycles * shape[0] + jnp.arange(shape[0], dtype=jnp.int32),
     )
     states, (rollout, endings) = jax.lax.scan(advance, states, drawn)
-    successor = jax.vmap(functools.partial(_observe, env, task))(rollout.successor)
+    successor = jax.vmap(functools.partial(observe_batch, env, task))(rollout.successor)
     rollout = rollout._replace(successor=successor)
     length = jnp.where(rollout.terminated | rollout.truncated, endings.length, 0)
     at_fault = _finite(rollout.action) & ~_finite(rollout.reward, *successor)
@@ -242,7 +242,7 @@ def _collect(
 _collect_alone = jax.jit(_collect, static_argnums=(0, 1))
 
 
-def _observe(env: Any, task: Task, states: Any) -> Leaves:
+def observe_batch(env: Any, task: Task, states: Any) -> Leaves:
     layout = task.observations
     leaves = layout.split(jax.vmap(env.observe)(states))
     for index, (leaf, shape) in enumerate(zip(leaves, layout.shapes, strict=True)):

@@ -15,6 +15,7 @@ from canter.algorithms.interface import Algorithm, Moment, Task
 from canter.arrays import Array, Leaves, all_finite
 from canter.envs.monitor import Episode
 from canter.envs.origins import Origin
+from canter.envs.vector.infos import columns_of
 from canter.envs.vector.interface import Envs, Step
 from canter.envs.vector.masks import MaskedEnvs
 from canter.experience import Rollout
@@ -113,7 +114,7 @@ class HostCollector(Collector):
 
     def _collect(self, episodes: list[Episode], horizon: float) -> Rollout | None:
         actor, weights, taken = self.actor, self._acting_weights, self._taken
-        preprocess, decode = actor.preprocessor, actor.decoder
+        preprocess, decode, info_keys = actor.preprocessor, actor.decoder, self.algorithm.info_keys
         explore, advance, n_envs = self.algorithm.explore, self._envs.advance, self.task.n_envs
         for tick in range(self._tick, (self.cycles + 1) * self.algorithm.rollout_length):
             if self.interrupted:
@@ -126,8 +127,10 @@ class HostCollector(Collector):
             if not all_finite(action):
                 raise self.diverged()
             decoded = decode(action)
-            if watched := self.watch and (tick + 1) * n_envs >= self.watch_from:
+            watched = self.watch and (tick + 1) * n_envs >= self.watch_from
+            if watched or info_keys:
                 step, infos = self._envs.advance_with_infos(decoded)
+                extra += columns_of(infos, step.terminated | step.truncated, info_keys)
             else:
                 step = advance(decoded)
             taken.append((observation, action, extra, first, step))
@@ -164,6 +167,9 @@ class HostCollector(Collector):
         generators = (generator(self._seed, Stream.EXPLORATION, n) for n in itertools.count(first))
         blocks = (map(Noise, *widths.draw_numpy(rng, *shape)) for rng in generators)
         return itertools.islice(itertools.chain.from_iterable(blocks), used, None)
+
+    def policy_notes(self) -> dict[str, Any]:
+        return self._unmasked.policy_notes()
 
     def arrays(self) -> dict[str, Any]:
         return {"run": self.staged.whole(self.state) if self.staged else self.state}

@@ -1,8 +1,9 @@
 """Every setting of a run, resolved and checked before anything starts."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from gymnasium.vector import VectorEnv
 from msgspec import Meta
@@ -22,11 +23,12 @@ from canter.envs.vector.make import Placement
 from canter.envs.vector.masks import vector_gives_masks
 from canter.envs.vector.probe import probe
 from canter.errors import ConfigError, unknown
+from canter.networks.advisers import Adviser
 from canter.networks.preprocessor import CLIP
-from canter.policy import Policy
+from canter.policy import Policy, load_policy
 from canter.presets import find_preset
 from canter.replay.hindsight import Hindsight
-from canter.runs import config_of
+from canter.runs import adviser_name, config_of
 from canter.seeds import fresh_seed
 from canter.settings import Count, Natural, Positive, Settings, checked
 from canter.spaces import Layout
@@ -57,6 +59,16 @@ def _parse_keys(name: str, value: Any) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else checked(name, value or (), tuple[str, ...])
 
 
+def _parse_advisers(name: str, value: Any) -> tuple[Any, ...]:
+    given = value if isinstance(value, list | tuple) else [value] * (value is not None)
+    for each in given:
+        if not isinstance(each, Policy | str | os.PathLike):
+            raise ConfigError(
+                f"{name} takes policies from agent.freeze(), or their files, not {each!r}."
+            )
+    return tuple(each if isinstance(each, Policy) else os.fspath(each) for each in given)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     """The settings that every algorithm has."""
@@ -77,6 +89,8 @@ class RunSettings(Settings):
     """And so are normalised rewards."""
     action_masks: bool | None = None
     """Whether to keep to the actions that the env's masks allow. By default, if it gives any."""
+    advisers: Any = dataclasses.field(default=(), metadata={"parse": _parse_advisers})
+    """Policies from `Agent.freeze`, or their files, whose outputs the networks also read."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """Where learning runs."""
     eval_freq: Natural | None = None
@@ -125,7 +139,12 @@ class Plan:
     eval_env: EnvConfig | None
 
     def config(self) -> dict[str, Any]:
-        return config_of(self.algorithm, self.run, self.env, self.eval_env)
+        return config_of(self.algorithm.name(), [self.run, self.algorithm], self.env, self.eval_env)
+
+    def attachments(self) -> dict[str, Policy]:
+        """What a run folder needs besides the config, by file name."""
+        each = enumerate(self.task.advisers)
+        return {adviser_name(n): Policy(x.actor, x.weights, {"env": None}) for n, x in each}
 
     def with_settings(self, **changes: Any) -> "Plan":
         """For settings of the run on which nothing else in the plan hangs."""
@@ -172,7 +191,9 @@ def make_plan(
 
     config, preset = EnvConfig.of(env), None
     defaults: dict[str, Any] = {}
-    observations, actions, env_id, frame_stack, masked = _survey(config, given.action_masks)
+    observations, actions, env_id, frame_stack, masked, metadata = survey(
+        config, given.action_masks
+    )
     if isinstance(algorithm, str):
         preset, defaults = find_preset(
             cls.name(), env_id, observations, registry.family_of(config.id) is registry.ATARI
@@ -185,14 +206,31 @@ def make_plan(
         defaults["n_envs"] = getattr(config.id, "num_envs", 1)
     chosen, run = split_settings(cls, {**defaults, **settings})
 
+    chosen = chosen.fitted(metadata)
     compiled, hindsight = compiled_form(config, run), uses_hindsight(chosen)
+    if chosen.info_keys and (compiled or config.reward_scale != 1):
+        raise ConfigError(
+            f"these settings learn from info[{chosen.info_keys[0]!r}], which a compiled env does "
+            "not have, and reward_scale does not reach."
+        )
+    advisers = [_adviser(each, observations, masked, config.name) for each in run.advisers]
     if hindsight:
         require_goals(observations, config.name)
     if hindsight and compiled and not hasattr(compiled, "compute_reward"):
         raise no_goal_reward(config.name)
     judge = CompiledJudge(compiled) if hindsight and compiled else None
     normalized, clips = run.normalize.observations, (run.clip_observations, run.clip_rewards)
-    task = Task(observations, actions, run.n_envs, normalized, masked, frame_stack, judge, *clips)
+    task = Task(
+        observations,
+        actions,
+        run.n_envs,
+        normalized,
+        masked,
+        frame_stack,
+        judge,
+        *clips,
+        tuple(advisers),
+    )
     chosen.check(task, config.name)
     if run.n_envs * chosen.rollout_length > MAX_ROLLOUT_STEPS:
         raise ConfigError(
@@ -208,22 +246,41 @@ def uses_hindsight(algorithm: Algorithm) -> bool:
     return isinstance(algorithm, OffPolicy) and isinstance(algorithm.replay, Hindsight)
 
 
-def _survey(config: EnvConfig, masks: bool | None) -> tuple[Layout, Layout, str | None, int, bool]:
-    """The env's spaces, registered id and frame stack, and whether its actions are masked."""
+def _adviser(given: Policy | str, observations: Layout, masked: bool, env_name: str) -> Adviser:
+    policy = given if isinstance(given, Policy) else load_policy(given)
+    own = policy.actor.preprocessor.layout
+    if policy.actor.critic is None:
+        raise ConfigError(f"the adviser {given} has no critic. Take it from agent.freeze().")
+    if not (own.fits(observations) and own.shapes == observations.shapes) or policy.masked > masked:
+        masks = " with action masks" * policy.masked
+        raise ConfigError(f"an adviser observes {own}{masks}, but {env_name} gives {observations}.")
+    return Adviser(policy.actor, policy.weights)
+
+
+class Survey(NamedTuple):
+    observations: Layout
+    actions: Layout
+    registered_id: str | None
+    frame_stack: int
+    masked: bool
+    metadata: Mapping[str, Any]
+
+
+def survey(config: EnvConfig, masks: bool | None) -> Survey:
     if isinstance(env := config.id, VectorEnv):
         spaces, env_id = (env.single_observation_space, env.single_action_space), None
         frame_stack = env.frame_stack if isinstance(env, Envs) else 1
-        masked = masks is not False and vector_gives_masks(env)
+        masked, metadata = masks is not False and vector_gives_masks(env), env.metadata
     else:
         seen = probe(Recipe(config), masks=masks is not False)
         spaces, env_id = seen.traits[:2], seen.traits.registered_id
-        frame_stack, masked = seen.traits.frame_stack, seen.masked
+        frame_stack, masked, metadata = seen.traits.frame_stack, seen.masked, seen.traits.metadata
     if masks and not masked:
         raise ConfigError(
             f"action_masks is true, but {config.name} gives none. It needs discrete actions, and "
             "info['action_mask'] or an action_masks() method."
         )
-    return Layout(spaces[0]), Layout(spaces[1]), env_id, frame_stack, masked
+    return Survey(Layout(spaces[0]), Layout(spaces[1]), env_id, frame_stack, masked, metadata)
 
 
 def compiled_form(config: EnvConfig, run: RunSettings) -> CompiledEnv | None:

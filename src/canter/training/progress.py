@@ -17,7 +17,8 @@ class Bar:
 
     def __init__(self, total: int, status: str, done: int = 0) -> None:
         self._bar: Any = None
-        if sys.stdout.isatty():
+        self.shows = sys.stdout.isatty()
+        if self.shows:
             from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
             text = TextColumn("{task.description}", markup=False)

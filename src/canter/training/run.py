@@ -50,6 +50,8 @@ class Run:
         weights = unpack(collector.actor.policy_shapes, collector.summary.policy())
         env = without_text(self.plan.env.to_dict())
         origin = {"algorithm": self.plan.algorithm.name(), "env": env, "steps": collector.steps}
+        if notes := collector.policy_notes():
+            origin["notes"] = notes
         return Policy(collector.actor, weights, origin)
 
     def evaluator(self, env: Any = None, episodes: int | None = None) -> Evaluator:
@@ -147,4 +149,5 @@ class Run:
     def close(self) -> None:
         self._closed = True
         with self.resources:
+            self.collector.policy_notes()  # The envs remember them once they are closed.
             self.checkpoints.catch_up()

@@ -4,9 +4,10 @@ import contextlib
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from canter import runs
+from canter.envs.config import EnvConfig
 from canter.envs.monitor import Monitor
 from canter.envs.vector.make import open_monitor
 from canter.errors import PolicyFileError
@@ -17,11 +18,19 @@ from canter.training import events
 from canter.training.checkpoint_file import write_checkpoint
 from canter.training.evaluator import History
 from canter.training.logs import Logs, row_of
-from canter.training.plan import Plan
 from canter.training.reports import Report, crossed
 
 _APPENDED = runs.PROGRESS, "0.monitor.csv", events.NAMES
 """The files that only grow. Resuming cuts them back to the sizes that the checkpoint notes."""
+
+
+class Described(Protocol):
+    @property
+    def env(self) -> EnvConfig: ...
+
+    def config(self) -> dict[str, Any]: ...
+
+    def attachments(self) -> dict[str, Policy]: ...
 
 
 class RunFolder:
@@ -31,7 +40,7 @@ class RunFolder:
         self.path = path
         self._files = contextlib.ExitStack()
         self._files.enter_context(runs.claim(path) if new else runs.lock(path))
-        self._written: Plan | None = None
+        self._written: Described | None = None
         self._logs: Logs | None = None
         self._monitor: Monitor
         self._sizes: dict[str, int] = {}
@@ -41,7 +50,7 @@ class RunFolder:
         self._row_wanted = False
         self._best = -math.inf
 
-    def write_config(self, plan: Plan) -> None:
+    def write_config(self, plan: Described) -> None:
         """Any other versions that the run has had stay on record."""
         if plan is self._written:
             return
@@ -50,10 +59,12 @@ class RunFolder:
         if isinstance(old, dict):
             same = {name: x for name, x in old.items() if name != "before"} == config["versions"]
             config["versions"] = old if same else config["versions"] | {"before": old}
+        for name, policy in plan.attachments().items():
+            policy.save(self.path / name)
         write_yaml(path, config)
         self._written = plan
 
-    def begin(self, plan: Plan, history: History, steps: int) -> None:
+    def begin(self, plan: Described, history: History, steps: int) -> None:
         """Open the logs, less whatever was written to them after the checkpoint."""
         self.write_config(plan)
         if self._logs:

@@ -36,12 +36,14 @@ def saved_plan(folder: Path, env: Any, eval_env: Any, changes: Mapping[str, Any]
     """No preset applies: the config has every setting."""
     path = folder / runs.CONFIG
     settings = runs.read_config(path)
+    copies = [folder / runs.adviser_name(n) for n in range(len(settings.get("advisers") or ()))]
+    settings |= {"advisers": copies} if all(map(Path.is_file, copies)) else {}
     try:
         cls = find_algorithm(str(settings.pop("algorithm", None)))
-        env = _env(settings.pop("env", None), env)
+        env = saved_env(settings.pop("env", None), env)
         eval_section = settings.pop("eval_env", None)
         if eval_section is not None or eval_env is not None:
-            eval_env = _env(eval_section, eval_env)
+            eval_env = saved_env(eval_section, eval_env)
         split_settings(cls, {name: x for name, x in settings.items() if name not in changes})
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
@@ -51,7 +53,7 @@ def saved_plan(folder: Path, env: Any, eval_env: Any, changes: Mapping[str, Any]
     return make_plan(algorithm, env, vars(run), eval_env)
 
 
-def _env(section: Any, given: Any) -> EnvConfig:
+def saved_env(section: Any, given: Any) -> EnvConfig:
     """Any env but a whole `EnvConfig` replaces only the id, and keeps what was done to it."""
     if isinstance(given, EnvConfig):
         return given
@@ -69,6 +71,7 @@ def fixed_facts(plan: Plan) -> dict[str, Any]:
         "the observation space": describe(task.observations.space),
         "the action space": describe(task.actions.space),
         "action_masks": task.masked,
+        "the checksums of the advisers": [adviser.checksum for adviser in task.advisers],
     } | {name: run[name] for name in ("n_envs", "seed", "normalize", "eval_episodes")}
     for field in dataclasses.fields(algorithm):
         value = settings[field.name]
@@ -79,9 +82,9 @@ def fixed_facts(plan: Plan) -> dict[str, Any]:
     return facts
 
 
-def require_same_facts(checkpoint: CheckpointFile, plan: Plan) -> None:
+def require_same_facts(checkpoint: CheckpointFile, facts: Mapping[str, Any]) -> None:
     saved = checkpoint.notes["facts"]
-    for name, value in fixed_facts(plan).items():
+    for name, value in facts.items():
         if saved.get(name, value) != value:
             raise CheckpointError(
                 f"{name} cannot change in the course of a run. It is {value!r} here, "

@@ -1,5 +1,6 @@
 """Moving what one run has learned into another."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from canter.algorithms.interface import Algorithm
 from canter.errors import ConfigError, unknown
+from canter.networks.critic import SCALING
+from canter.networks.network import ENCODERS
 from canter.policy import Policy
 from canter.seeds import Stream, branch
 from canter.training import learner
@@ -17,6 +20,7 @@ from canter.training.collector import Collector
 REPLAY = "learned.stored."
 """What the names of replay's arrays start with."""
 _OF_THE_MOMENT = "cycles", "key_data", "normalizer.running_return", "learned.memory"
+_CRITIC_STEPS = 10_000
 _LEAST_COUNT = 10_000
 """A policy's statistics weigh as much as this many steps, or as those that trained it."""
 
@@ -49,6 +53,17 @@ def set_state(collector: Collector, arrays: Mapping[str, Any], steps: int, seed:
     collector.begin(jax.tree.unflatten(jax.tree.structure(state), list(named.values())), seed)
 
 
+def freeze(collector: Collector, policy: Policy) -> Policy:
+    actor, state = policy.actor, collector.state
+    architecture = actor.architecture
+    if policy.recurrent or architecture.network or architecture.encoder not in ENCODERS:
+        raise ConfigError("an agent with an LSTM or a module of your own cannot be frozen.")
+    form, weights = collector.algorithm.frozen_critic(collector.task, state.learned)
+    weights |= {name: weights[name] / np.float32(state.normalizer.reward_scale) for name in SCALING}
+    actor = dataclasses.replace(actor, architecture=dataclasses.replace(architecture, critic=form))
+    return Policy(actor, policy.weights | weights, policy.origin)
+
+
 def settings_of(
     policy: Policy, algorithm: type[Algorithm], preset: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -63,12 +78,15 @@ def settings_of(
     own = {name: x for name, x in (architecture | renamed).items() if name in algorithm.names()}
     if architecture["network"] is not None:
         own = {"network": architecture["network"]}
+    if "actor_starts" in algorithm.names():
+        own["actor_starts"] = _CRITIC_STEPS
     rewards = normalize["rewards"] if isinstance(normalize, Mapping) else normalize
     return {
         **preset,
         **own,
         "normalize": {"observations": actor.preprocessor.normalize, "rewards": rewards},
         "clip_observations": actor.preprocessor.limit,
+        "advisers": [Policy(each.actor, each.weights, {}) for each in actor.preprocessor.advisers],
     }
 
 
@@ -104,6 +122,7 @@ def _form(actor: Any) -> dict[str, Any]:
         "activation_fn": architecture.activation if architecture.hidden else None,
         "normalize": bool(preprocessor.normalized),
         "clip_observations": preprocessor.limit,
+        "advisers": [adviser.checksum for adviser in preprocessor.advisers],
         **actor.options,
         **actor.shapes,
     }

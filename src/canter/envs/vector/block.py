@@ -18,7 +18,7 @@ from canter.envs.monitor import SUCCESS
 from canter.envs.origins import Lasting, Origin
 from canter.envs.vector.buffers import Buffers
 from canter.envs.vector.infos import Columns, to_columns
-from canter.envs.wrappers import OLD_API, BadOutputError, Env, Score, layers, time_limit
+from canter.envs.wrappers import OLD_API, BadOutputError, Env, layers, score_of, time_limit
 from canter.errors import CanterError, ConfigError, EnvError, unknown
 from canter.spaces import Layout
 
@@ -38,6 +38,7 @@ class Traits(NamedTuple):
     metadata: dict[str, Any]
     render_mode: str | None
     frame_stack: int
+    has_notes: bool
 
 
 class Block:
@@ -62,10 +63,7 @@ class Block:
             with contextlib.suppress(Exception):
                 self.close()
             raise
-        self._scores = {
-            index: [layer for layer in layers(env) if isinstance(layer, Score)][-1]
-            for index, env in self.envs.items()
-        }
+        self._scores = {index: score_of(env) for index, env in self.envs.items()}
         self._began = dict.fromkeys(indices, 0)
         self._lasting: dict[int, Lasting] = {}
         self._origins: dict[int, tuple[int | None, dict[str, Any]]] = {}
@@ -81,6 +79,7 @@ class Block:
                 dict(env.metadata),
                 env.render_mode,
                 stacked_frames(env),
+                env.has_wrapper_attr("get_policy_notes"),
             )
             for env in self.envs.values()
         ]

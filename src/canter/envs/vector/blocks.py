@@ -92,6 +92,7 @@ class BlockEnvs(Envs):
                     raise ConfigError(f"env {index} has the space {theirs}, but env 0 has {mine}.")
         self.metadata, self.render_mode = first.metadata, first.render_mode
         self.time_limit, self.frame_stack = first.time_limit, first.frame_stack
+        self._has_notes, self._notes = first.has_notes, dict[str, Any]()
         self._set_spaces(len(traits), first.observation_space, first.action_space)
 
     def reset(
@@ -204,6 +205,12 @@ class BlockEnvs(Envs):
 
     def scores_so_far(self) -> Sequence[float]:
         return self._each("scores_so_far")
+
+    def policy_notes(self) -> dict[str, Any]:
+        if self._has_notes and not self.closed:
+            each = self.call("get_policy_notes")
+            self._notes = {key: np.mean([x[key] for x in each], axis=0).tolist() for key in each[0]}
+        return self._notes
 
     def origins(self) -> list[Origin] | None:
         return None if self.closed else list(self._each("origins"))

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from canter.arrays import detached
+from canter.arrays import Leaves, detached
+from canter.errors import EnvError
 
 Column: TypeAlias = tuple[Sequence[int], Any, Any]
 """The envs that gave a key, a format, and their values.
@@ -111,6 +112,15 @@ def of_step(infos: dict[Any, Any], ended: np.ndarray) -> list[dict[Any, Any]]:
         for env, info in enumerate(by_env(final, len(ended))):
             each[env] = info if ended[env] else each[env]
     return each
+
+
+def columns_of(infos: dict[Any, Any], ended: np.ndarray, keys: Sequence[str]) -> Leaves:
+    """What each env's `step` gave under each of `keys`, which must be numbers."""
+    each = of_step(infos, ended) if keys else []
+    try:
+        return tuple(np.array([info[key] for info in each], np.float32) for key in keys)
+    except KeyError as error:
+        raise EnvError(f"the algorithm needs info[{error}] from every step of the env.") from None
 
 
 def by_env(infos: dict[Any, Any], n_envs: int) -> list[dict[Any, Any]]:

@@ -88,6 +88,10 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
     def scores_so_far(self) -> Sequence[float]:
         """The raw return of each env's unfinished episode."""
 
+    def policy_notes(self) -> dict[str, Any]:
+        """The mean over the envs of the numbers that their `get_policy_notes` gives, if any."""
+        return {}
+
     def origins(self) -> list[Origin] | None:
         """Of each env's episode, if they are known."""
         return None

@@ -1,0 +1,90 @@
+"""`canter search`, and `canter resume` on its folders."""
+
+import functools
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from canter import runs
+from canter.cli.settings import combine, env_config, read_layers
+from canter.envs.config import merged
+from canter.errors import ConfigError
+from canter.search.plan import find_method, split_settings
+from canter.search.run import Search, SearchReport
+from canter.training.progress import Bar, show_score
+
+_PARTS = 1000
+
+
+def search(
+    name: str,
+    env: str,
+    flags: Mapping[str, str | None],
+    config: Path | None,
+    assignments: Sequence[str],
+    out: Path | None,
+) -> None:
+    method = find_method(name)
+    layers = list(read_layers(config, assignments, env, method.name))
+    if any(layer.get("eval_env") for _, layer in layers):
+        raise ConfigError("a search takes no eval_env. Use env.eval_kwargs.")
+    settings = combine(method.name, functools.partial(split_settings, method), layers)
+    settings |= {flag: value for flag, value in flags.items() if value is not None}
+    runs.announce_imports(described := env_config(layers, env))
+    runs.network_modules(settings, ["genome"])
+    folder = out or runs.new_run_folder(Path("runs"), method.name, env)
+    with (
+        runs.removed_if_empty(folder, out is None),
+        Search(name, described, run_dir=folder, **settings) as run,
+    ):
+        _finish(run, folder)
+
+
+def resume(folder: Path, env: str | None, assigned: Mapping[str, Any]) -> None:
+    settings = merged(runs.read_config(folder / runs.CONFIG), assigned)
+    changes = {name: settings[name] for name in assigned.keys() - {"env"}}
+    with Search.resume(folder, env_config([(str(folder), settings)], env), **changes) as run:
+        if run.complete:
+            print(
+                f"{folder} is complete, at {run.candidates:,} candidates. For more, raise --budget."
+            )
+        else:
+            _finish(run, folder)
+
+
+def _finish(run: Search, folder: Path) -> None:
+    plan, objective = run.plan, run.objective
+    limits = {"candidates": plan.search.budget, "steps": plan.search.steps}
+    start = f", from candidate {run.candidates:,}" * bool(run.candidates)
+    print(
+        f"{plan.method.name} on {plan.env.name}{start}: "
+        f"{' or '.join(f'{limit:,} {unit}' for unit, limit in limits.items() if limit)}, "
+        f"{objective.backend} backend, seed {objective.seed}",
+        flush=True,
+    )
+    tenths = int(10 * run.progress)
+
+    def show(report: SearchReport) -> None:
+        nonlocal tenths
+        status = (
+            f"{report.candidates:,} candidates  {report.steps / report.seconds:,.0f} steps/s  "
+            f"round {show_score(report.mean)}  best {show_score(report.best)}"
+        ) + (f"  eval {show_score(run.evaluation.mean)}" if run.evaluation else "")
+        bar.update(int(_PARTS * report.progress), _PARTS, status)
+        if not bar.shows and tenths < (tenths := int(10 * report.progress)):
+            print(f"{report.progress:4.0%}  {status}", flush=True)
+
+    try:
+        with Bar(_PARTS, "starting", int(_PARTS * run.progress)) as bar:
+            run.run(show)
+    finally:
+        if not run.complete and run.candidates:
+            print(f"Stopped at {run.candidates:,} candidates.")
+            print(f"To go on: canter resume {shlex.quote(str(folder))}")
+    if run.complete:
+        print(
+            f"Scored {run.candidates:,} candidates in {run.seconds:.1f} s, of which their "
+            f"{run.steps:,} steps took {run.rollout_seconds:.1f} s.\n"
+            f"The winner, on fresh episodes: {run.evaluation}\nThe run is in {folder}"
+        )

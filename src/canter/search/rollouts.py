@@ -1,0 +1,121 @@
+"""Running a batch of candidates, each with weights of its own, on any backend."""
+
+import functools
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.interface import Task
+from canter.arrays import Array, Leaves
+from canter.compiled.protocol import CompiledEnv, as_key
+from canter.envs.monitor import Episode
+from canter.envs.vector.interface import Envs
+from canter.envs.vector.masks import MaskedEnvs
+from canter.errors import EnvError
+from canter.evaluation import DEFAULT_MAX_STEPS, run_wave
+from canter.networks.actors import Actor
+from canter.networks.weights import Weights
+from canter.training.compiled import observe_batch
+
+_THINNING = 4
+"""One observation in this many is kept for the statistics."""
+
+
+class Outcome(NamedTuple):
+    episodes: list[Episode]
+    seen: Leaves
+    """Some of their observations, if those were asked for."""
+
+
+class Rollouts(Protocol):
+    def __call__(
+        self, actor: Actor, own: Weights, shared: Weights, seeds: np.ndarray, keep: bool
+    ) -> Outcome:
+        """One episode for each seed. Every array of `own` has a row for each."""
+
+
+def _act(actor: Actor, weights: Weights, observation: Leaves) -> Leaves:
+    return actor.decoder(actor.mode(actor(weights, actor.preprocessor(weights, observation))[0]))
+
+
+def _during(seen: Leaves, lengths: np.ndarray) -> Leaves:
+    """From leaves of shape (time, env, ...), the rows that came before each episode's end."""
+    running = _THINNING * np.arange(len(seen[0]) if seen else 0)[:, None] < lengths
+    return tuple(np.asarray(leaf)[:, : len(lengths)][running] for leaf in seen)
+
+
+class HostRollouts:
+    def __init__(self, envs: Envs, task: Task) -> None:
+        self._envs = MaskedEnvs(envs) if task.masked else envs
+
+    def __call__(
+        self, actor: Actor, own: Weights, shared: Weights, seeds: np.ndarray, keep: bool
+    ) -> Outcome:
+        n_envs, waves = self._envs.num_envs, []
+        for first in range(0, len(seeds), n_envs):
+            rows = np.arange(first, first + n_envs).clip(max=len(seeds) - 1)
+            weights = shared | {name: array[rows] for name, array in own.items()}
+            waves.append(self._wave(actor, weights, seeds[first : first + n_envs].tolist(), keep))
+        seen = zip(*(wave.seen for wave in waves), strict=True)
+        episodes = [episode for wave in waves for episode in wave.episodes]
+        return Outcome(episodes, tuple(map(np.concatenate, seen)))
+
+    def _wave(self, actor: Actor, weights: Weights, seeds: list[int], keep: bool) -> Outcome:
+        seen = []
+
+        def act(observation: Leaves, time: int | None) -> tuple[Leaves, int]:
+            if keep and not (time or 0) % _THINNING:
+                seen.append(observation)
+            return _act(actor, weights, observation), (time or 0) + 1
+
+        episodes, _ = run_wave(self._envs, act, seeds, self._envs.time_limit or DEFAULT_MAX_STEPS)
+        lengths = np.array([episode.length for episode in episodes])
+        return Outcome(episodes, _during(tuple(map(np.array, zip(*seen, strict=True))), lengths))
+
+
+class CompiledRollouts:
+    def __init__(self, env: CompiledEnv, task: Task) -> None:
+        self._env, self._task = env, task
+
+    def __call__(
+        self, actor: Actor, own: Weights, shared: Weights, seeds: np.ndarray, keep: bool
+    ) -> Outcome:
+        rows = np.arange(2 ** (len(seeds) - 1).bit_length()).clip(max=len(seeds) - 1)
+        weights = shared | {name: array[rows] for name, array in own.items()}  # Few shapes compile.
+        results = _episodes(self._env, self._task, actor, keep, weights, np.uint32(seeds[rows]))
+        scores, lengths = (np.asarray(x)[: len(seeds)] for x in results[:2])
+        if not np.isfinite(scores).all():
+            raise EnvError(
+                f"env {np.isfinite(scores).argmin()} failed: a reward is NaN or infinite."
+            )
+        pairs = enumerate(zip(scores.tolist(), lengths.tolist(), strict=True))
+        return Outcome([Episode(n, *pair, {}) for n, pair in pairs], _during(results[2], lengths))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _episodes(
+    env: CompiledEnv, task: Task, actor: Actor, keep: bool, weights: Weights, seeds: Array
+) -> tuple[Array, Array, Leaves]:
+    cap = env.max_episode_steps or DEFAULT_MAX_STEPS
+    keys = jax.vmap(as_key)(jnp.stack([seeds, seeds], axis=1))
+    keys_at = functools.partial(jax.vmap(jax.random.fold_in, (0, None)), keys)
+
+    def advance(loop: Any) -> Any:
+        time, states, running, score, length, seen = loop
+        observation = observe_batch(env, task, states)
+        if keep:
+            slot = jnp.where(time % _THINNING, cap, time // _THINNING)
+            seen = jax.tree.map(lambda a, x: a.at[slot].set(x, mode="drop"), seen, observation)
+        action = task.actions.join(_act(actor, weights, observation))
+        moved, reward, terminated = jax.vmap(env.step)(states, action, keys_at(time + 1))
+        moved = jax.tree.map(lambda new, old: new.astype(old.dtype), moved, states)
+        score += jnp.where(running, reward, 0).astype(score.dtype)
+        return time + 1, moved, running & ~terminated.astype(bool), score, length + running, seen
+
+    states, count = jax.vmap(env.reset)(keys_at(0)), len(seeds)
+    first = observe_batch(env, task, states) if keep else ()
+    seen = tuple(jnp.zeros((-(-cap // _THINNING), *x.shape), x.dtype) for x in first)
+    start = 0, states, jnp.ones(count, bool), jnp.zeros(count), jnp.zeros(count, jnp.int32), seen
+    return jax.lax.while_loop(lambda x: (x[0] < cap) & x[2].any(), advance, start)[3:]

@@ -1,0 +1,91 @@
+"""Recorded episodes: canter's own file of them, and Minari's data sets."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from canter.envs.registry import needs_extra
+from canter.errors import ConfigError
+from canter.files import replacing
+from canter.trajectories import Trajectory
+
+FORMAT_VERSION = 1
+_KEY = "canter_episodes"
+
+
+def save_episodes(path: str | os.PathLike[str], episodes: Sequence[Trajectory]) -> None:
+    """One safetensors file, with the episodes' arrays end to end."""
+    if not episodes or any(episode.reward.ndim != 1 for episode in episodes):
+        raise ConfigError("save_episodes takes episodes, such as Sampler.trajectories gives.")
+    tensors = {"lengths": np.array(list(map(len, episodes)))}
+
+    def stored(*parts: np.ndarray) -> str:
+        tensors[name := str(len(tensors))] = np.ascontiguousarray(np.concatenate(parts))
+        return name
+
+    header = {"format": FORMAT_VERSION, "fields": jax.tree.map(stored, *map(vars, episodes))}
+    with replacing(Path(path)) as draft:
+        safetensors.numpy.save_file(tensors, draft, {_KEY: json.dumps(header)})
+
+
+def load_episodes(path: str | os.PathLike[str]) -> list[Trajectory]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads(file.metadata()[_KEY])
+            if header["format"] > FORMAT_VERSION:
+                raise ValueError(f"it has format {header['format']}. Upgrade canter")
+            whole = Trajectory(**_with_arrays(header["fields"], file))
+            ends = np.cumsum(file.get_tensor("lengths")).tolist()
+    except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
+        raise ConfigError(f"cannot read episodes from {path}: {error}.") from None
+    return [whole[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
+
+
+def _with_arrays(names: Any, file: Any) -> Any:
+    if isinstance(names, dict):
+        return {key: _with_arrays(item, file) for key, item in names.items()}
+    if isinstance(names, list):
+        return tuple(_with_arrays(item, file) for item in names)
+    return names and file.get_tensor(names)
+
+
+def as_episodes(data: Any) -> list[Trajectory]:
+    """From trajectories, a file of them, a Minari data set, or the id of one on this machine."""
+    if isinstance(data, os.PathLike) or (isinstance(data, str) and data.endswith(".safetensors")):
+        return load_episodes(data)
+    if isinstance(data, str):
+        with needs_extra("A Minari data set", "minari"):
+            import minari
+
+        try:
+            data = minari.load_dataset(data)
+        except (FileNotFoundError, ValueError) as error:
+            raise ConfigError(f"cannot open the Minari data set {data!r}: {error}") from None
+    if hasattr(data, "iterate_episodes"):
+        return list(map(_from_minari, data.iterate_episodes()))
+    given = [data] if isinstance(data, Trajectory) else data
+    if not (isinstance(given, Sequence) and all(isinstance(x, Trajectory) for x in given)):
+        raise ConfigError(
+            f"episodes are a list of Trajectory, a file or a Minari data set, not {data!r:.80}."
+        )
+    return [episode for each in given for episode in each.split()]
+
+
+def _from_minari(episode: Any) -> Trajectory:
+    """Its observations and infos have one more row, for where the last action led."""
+    masks = (episode.infos or {}).get("action_mask")
+    return Trajectory(
+        reward=episode.rewards,
+        terminated=episode.terminations,
+        truncated=episode.truncations,
+        observation=jax.tree.map(lambda x: x[:-1], episode.observations),
+        action=episode.actions,
+        action_mask=None if masks is None else masks[:-1],
+    )
