@@ -10,8 +10,10 @@ from canter.search import ARS, Search, minimize
 
 ONCE = {"episodes": 1}
 SEARCHES = {
-    "search-swimmer": ("Swimmer-v5", 1000, {"lamcts": {}, "random": ONCE}),
-    "search-swimmer-evolution": ("Swimmer-v5", 400, {"ars": {}, "cma": {}}),
+    "search-swimmer-lamcts": ("Swimmer-v5", 1000, {"lamcts": {}}),
+    "search-swimmer-random": ("Swimmer-v5", 1000, {"random": ONCE}),
+    "search-swimmer-ars": ("Swimmer-v5", 1000, {"ars": {}}),
+    "search-swimmer-cma": ("Swimmer-v5", 400, {"cma": {}}),
     "search-cartpole": ("CartPole-v1", 1000, {"neat": {}}),
     "search-fetch": ("FetchReachDense-v4", 400, {"neat": {}, "lamcts": {}}),
 }
@@ -69,6 +71,7 @@ def theirs(env, n_delta, seed, workers=None):
     import torch
     from sb3_contrib import ARS
     from sb3_contrib.common.vec_env import AsyncEval
+    from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
@@ -77,14 +80,17 @@ def theirs(env, n_delta, seed, workers=None):
 
     torch.set_num_threads(1)
     model = ARS("LinearPolicy", make(), n_delta=n_delta, seed=seed, device="cpu")
-    pool = workers and AsyncEval([make] * workers, model.policy)
-    model.learn(1, async_eval=pool)
-    start = time.perf_counter()
-    model.learn(12_000, async_eval=pool)
-    seconds = time.perf_counter() - start
-    if pool:
-        pool.close()
-    return model.num_timesteps / seconds
+    pool, marks = workers and AsyncEval([make] * workers, model.policy), []
+
+    class Mark(BaseCallback):
+        def _on_step(self):
+            return True
+
+        def _on_rollout_start(self):
+            marks.append((model.num_timesteps, time.perf_counter()))
+
+    model.learn(17_000, Mark(), async_eval=pool)
+    return (model.num_timesteps - marks[1][0]) / (time.perf_counter() - marks[1][1])
 
 
 def in_processes(env, n_delta, seed):

@@ -65,7 +65,8 @@ def constraints(seed):
                 )
             )
         score = evaluate(agent.policy, env, 20, seed=seed).mean
-        yield f"{label}: {sum(counts[-20_000:]):,} of the last 20,000, {sum(counts):,} in all, return {score:.0f}"
+        late = sum(counts[-20_000:])
+        yield f"{label}: {late:,} in the last 20,000, {sum(counts):,} in all, return {score:.0f}"
 
 
 def skills(seed):
@@ -139,7 +140,8 @@ def cloning(seed):
             before = agent.evaluator()(policy).mean
         yield (
             f"{algorithm} on {env}: the clone {evaluate(policy, env, 100, seed=seed).mean:.0f}; on "
-            f"the run's episodes {before:.0f}, then at least {min(scores):.0f}, and at last {scores[-1]:.0f}"
+            f"the run's episodes {before:.0f}, then at least {min(scores):.0f}, "
+            f"and at last {scores[-1]:.0f}"
         )
 
 

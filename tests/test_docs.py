@@ -38,7 +38,7 @@ def meanings(cls):
 
 
 def default(cls, field):
-    if field.name == "net_arch":
+    if field.name == "net_arch" and field.default is None:
         return list(cls.default_net_arch)
     return getattr(field.default, "kind", field.default)
 
@@ -58,18 +58,25 @@ def settings_table(title, classes):
 
 
 def settings_page():
+    from canter.search.objective import ObjectiveSettings
+    from canter.search.plan import METHODS, SearchSettings
+    from canter.tasks.cloning import CloningSettings
     from canter.training.plan import RunSettings
     from canter.tuning.options import StudySettings
 
     tables = {
         "Every run": [RunSettings],
         "PPO and A2C": [canter.PPO, canter.A2C],
-        "DQN": [canter.DQN],
+        "DQN and HRM": [canter.DQN, canter.tasks.HRM],
         "DDPG, TD3, SAC and TQC": [canter.DDPG, canter.TD3, canter.SAC, canter.TQC],
         "Prioritized": [canter.Prioritized],
         "Hindsight": [canter.Hindsight],
         "Action noise": [canter.NormalNoise, canter.OrnsteinUhlenbeckNoise],
         "Studies": [StudySettings],
+        "Every search": [SearchSettings],
+        "The objective of a search": [ObjectiveSettings],
+        **{f"Search: {name}": [method] for name, method in METHODS.items()},
+        "Cloning": [CloningSettings],
     }
     return "\n".join([INTRODUCTION, *itertools.starmap(settings_table, tables.items())])
 

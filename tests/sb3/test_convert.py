@@ -90,6 +90,16 @@ def trained(folder, name, observations, actions, arguments, normalize):
     return model, env
 
 
+def value(model, observation):
+    seen = model.policy.obs_to_tensor(observation)[0]
+    if hasattr(model, "critic"):
+        values = model.critic(seen, model.policy._predict(seen, deterministic=True))
+        return (min(values) if isinstance(values, tuple) else values.mean()).item()
+    if hasattr(model, "quantile_net"):
+        return model.quantile_net(seen).mean(dim=1).max().item()
+    return getattr(model, "q_net", getattr(model.policy, "predict_values", None))(seen).max().item()
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_an_imported_agent_gives_the_same_actions(case, tmp_path):
     model, env = trained(tmp_path, *CASES[case])
@@ -107,6 +117,11 @@ def test_an_imported_agent_gives_the_same_actions(case, tmp_path):
         spread = model.policy.get_distribution(tensor).distribution.stddev[0].detach()
         np.testing.assert_allclose(
             policy.distribution(observation).std * [2, 1.5], spread, rtol=1e-4
+        )
+    if CASES[case][-1] is None and not policy.recurrent:
+        loaded = getattr(sb3, CASES[case][0]).load(tmp_path / "model")
+        assert loaded.policy.value(observation) == pytest.approx(
+            value(model, observation), abs=1e-4
         )
     if not policy.recurrent:
         assert canter.evaluate(policy, Noise(*CASES[case][1:3]), 1, max_steps=2).capped == 1
@@ -194,6 +209,32 @@ def test_a_script_loads_sb3s_files_and_trains_on(tmp_path, caplog):
         sb3.PPO.load(tmp_path / "model", sb3.VecNormalize(raw))
     loaded = sb3.PPO.load(tmp_path / "model", ours, learning_rate=0.0)
     assert loaded.learn(8, reset_num_timesteps=False).num_timesteps == 24
-    assert "Critics and optimisers are new" in caplog.text
+    assert "Optimisers are new" in caplog.text
     wanted = model.policy.get_distribution(torch.tensor(seen)).distribution.probs.detach()
     np.testing.assert_allclose(loaded.policy.distribution(seen).probabilities, wanted, atol=1e-6)
+    assert loaded.agent.value(seen[0]) == pytest.approx(value(model, seen[0]), abs=1e-5)
+    loaded.save(tmp_path / "ours")
+    with pytest.raises(ConfigError, match="cannot be joined"):
+        import_policy(tmp_path / "ours")
+
+
+def test_an_off_policy_model_brings_its_critics_their_targets_and_its_temperature(tmp_path):
+    model, _ = trained(tmp_path, *CASES["sac dict"])
+    state = sb3.SAC.load(tmp_path / "model", Noise(MIXED, ACTIONS)).agent.get_state()
+    networks = {name.removeprefix("learned.learned.networks."): x for name, x in state.items()}
+    assert np.array_equal(networks["targets"], networks["critics.vector"])
+    wanted = sum(x.abs().sum().item() for x in model.critic.parameters())
+    assert abs(networks["targets"]).sum() == pytest.approx(wanted, rel=1e-5)
+    assert networks["log_ent_coef.vector"] == pytest.approx(model.log_ent_coef.item(), rel=1e-4)
+
+
+def test_a_policy_class_of_the_users_own_is_refused_and_masks_carry_over(tmp_path):
+    class Own(real.common.policies.ActorCriticPolicy):
+        pass
+
+    real.PPO(Own, "CartPole-v1").save(tmp_path / "own")
+    with pytest.raises(PolicyFileError, match="a policy class from tests"):
+        import_policy(tmp_path / "own")
+    contrib.MaskablePPO("MlpPolicy", "CartPole-v1").save(tmp_path / "masked")
+    policy = import_policy(tmp_path / "masked")
+    assert [policy(np.ones(4), action_mask=mask) for mask in np.eye(2)] == [0, 1]

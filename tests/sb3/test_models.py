@@ -156,6 +156,8 @@ def test_a_saved_model_has_its_statistics_and_goes_on(tmp_path):
 
     with pytest.raises(ConfigError, match="model of PPO, not of SAC"):
         sb3.SAC.load(tmp_path / "a" / "model")
+    with pytest.raises(ConfigError, match="network cannot change"):
+        sb3.PPO.load(tmp_path / "a" / "model", policy_kwargs={"activation_fn": sb3.nn.ReLU})
     with pytest.raises(ConfigError, match="has no env"):
         alone.learn(1)
     with pytest.raises(AttributeError, match="raw observations"):

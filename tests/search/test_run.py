@@ -53,7 +53,7 @@ def test_a_stopped_search_resumes_to_the_same_end(method, tmp_path):
 
 def test_the_winner_is_chosen_on_fresh_episodes():
     class Lottery(Line):
-        """A positive action pays 1. A negative one pays 5 in a tenth of the episodes, or else -5."""
+        """A positive action pays 1. A negative one pays 5 once in ten, and otherwise -5."""
 
         def step(self, action):
             lucky = self.np_random.random() < 0.1
@@ -68,8 +68,9 @@ def test_the_winner_is_chosen_on_fresh_episodes():
 
 def test_the_command_leaves_a_folder_that_the_others_take(tmp_path):
     (tmp_path / "ars.yml").write_text(
-        "CartPole-v1: {n_timesteps: !!float 2e3, policy: MlpPolicy, n_delta: 2, zero_policy: False,\n"
-        "  policy_kwargs: 'dict(net_arch=[4])', normalize: 'dict(norm_obs=True, norm_reward=False)'}"
+        "CartPole-v1: {n_timesteps: !!float 2e3, policy: MlpPolicy, n_delta: 2,\n"
+        "  zero_policy: False, policy_kwargs: 'dict(net_arch=[4])',\n"
+        "  normalize: 'dict(norm_obs=True, norm_reward=False)'}"
     )
     said = canter(
         tmp_path, "search ars CartPole-v1 --config ars.yml --backend serial --seed 0"

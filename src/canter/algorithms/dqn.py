@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with the double, dueling and quantile variants."""
 
 import dataclasses
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ class DQN(OffPolicy):
     """DQN, for one discrete action."""
 
     default_net_arch = (64, 64)
-    loss_names = ("loss",)
+    loss_names: ClassVar[tuple[str, ...]] = ("loss",)
 
     learning_rate: Schedule = scheduled(1e-4)
     batch_size: Count = shaping(32)

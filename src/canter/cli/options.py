@@ -19,7 +19,9 @@ Env = Annotated[
 ]
 Best = Annotated[bool, Option("--best", help="Use the run's best policy, not its last.")]
 Sample = Annotated[bool, Option("--sample", help="Sample actions, as in training.")]
-Algorithm = Annotated[str, Argument(metavar="ALGO", help="ppo, a2c, dqn, ddpg, td3, sac or tqc.")]
+Algorithm = Annotated[
+    str, Argument(metavar="ALGO", help="ppo, a2c, dqn, ddpg, td3, sac, tqc or hrm.")
+]
 NEnvs = Annotated[str | None, Option(metavar="N", help="Envs stepped side by side.")]
 Backend = Annotated[str | None, Option(metavar="B", help="auto, serial, process, compiled or ray.")]
 Jobs = Annotated[str | None, Option(metavar="N", help="Processes that train side by side.")]

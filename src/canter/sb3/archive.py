@@ -44,6 +44,10 @@ class Archive:
         with pickles.blamed(path), zipfile.ZipFile(path) as archive:
             self.data: dict[str, Any] = dict(json.loads(read_member(archive, "data")))
             self.tensors = _read_tensors(read_member(archive, "policy.pth"))
+            names = {*archive.namelist()} & {"pytorch_variables.pth"}
+            self.variables = {
+                k: v for name in names for k, v in _read_tensors(read_member(archive, name)).items()
+            }
         if not all(np.isfinite(tensor).all() for tensor in self.tensors.values()):
             raise PolicyFileError(f"the weights in {path} are not finite.")
 
@@ -61,7 +65,7 @@ def _read_tensors(data: bytes) -> dict[str, np.ndarray]:
     if data.startswith(b"PK"):
         with zipfile.ZipFile(file) as archive:
             root = archive.namelist()[0].partition("/")[0]
-            records = pickles.loads(read_member(archive, f"{root}/data.pkl"))
+            records = pickles.loads(read_member(archive, f"{root}/data.pkl")) or {}
             storages = {key: read_member(archive, f"{root}/data/{key}") for key in _kinds(records)}
     else:  # Before torch 1.6: five pickles, and then each storage after its length.
         _, _, _, records, keys = (pickles.Unpickler(file).load() for _ in range(5))
@@ -72,7 +76,7 @@ def _read_tensors(data: bytes) -> dict[str, np.ndarray]:
         }
     kinds, tensors = _kinds(records), {}
     for name, record in records.items():
-        (_, _, key, *_), offset, shape, strides = record.arguments[:4]
+        (_, _, key, *_), offset, shape, strides = _arguments(record)
         size = kinds[key].itemsize
         if math.prod(shape) * size > len(storages[key]):
             raise ValueError(f"its tensor {name} is cut short")
@@ -83,7 +87,12 @@ def _read_tensors(data: bytes) -> dict[str, np.ndarray]:
     return tensors
 
 
+def _arguments(tensor: Any) -> Any:
+    """Its storage, offset, shape and strides."""
+    return (tensor.arguments[0] if tensor.name == "_rebuild_parameter" else tensor).arguments[:4]
+
+
 def _kinds(records: dict[str, Any]) -> dict[str, np.dtype[Any]]:
     """The dtype of each storage, by its key."""
-    storages = (record.arguments[0] for record in records.values())
+    storages = (_arguments(record)[0] for record in records.values())
     return {key: np.dtype(_STORAGES[kind.name]) for _, kind, key, *_ in storages}

@@ -1,5 +1,7 @@
 """An SB3 agent's actor as a canter policy that gives the same actions."""
 
+import dataclasses
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,6 +11,7 @@ from gymnasium.spaces import Box, MultiBinary
 
 from canter.errors import PolicyFileError
 from canter.networks.actors import Actor, Deterministic, Greedy
+from canter.networks.critic import CriticForm, named_for_a_policy
 from canter.networks.decoder import Decoder
 from canter.networks.gaussian import LOG_STD, GaussianCategorical, SquashedGaussian
 from canter.networks.network import Architecture
@@ -42,16 +45,52 @@ class Head(NamedTuple):
     log_std: np.ndarray | None = None
 
 
+class Critics(NamedTuple):
+    form: CriticForm
+    extractor: str
+    copies: list[list[Layer]]
+
+
+class Inputs(NamedTuple):
+    """The place of each of SB3's features among canter's `size`, and the factor between them."""
+
+    places: np.ndarray
+    factors: np.ndarray
+    size: int
+
+    def rearranged(self, weight: np.ndarray) -> np.ndarray:
+        """Any further rows, which are for a critic's action, stay last."""
+        rows, count = np.zeros((self.size, weight.shape[1])), len(self.places)
+        rows[self.places] = weight[:count] * self.factors[:, None]
+        return np.concatenate([rows, weight[count:]])
+
+
+def _named(name: str, layers: list[Layer]) -> Weights:
+    return {
+        f"{name}.{index}.{part}": array
+        for index, layer in enumerate(layers)
+        for part, array in layer._asdict().items()
+    }
+
+
 def convert(
-    archive: Archive, statistics: Statistics | None, env: Mapping[str, Any] | None
+    archive: Archive,
+    statistics: Statistics | None,
+    env: Mapping[str, Any] | None,
+    *,
+    with_critic: bool = False,
 ) -> Policy:
     with pickles.blamed(archive.path):
-        return _Conversion(archive).policy(statistics, env)
+        return _Conversion(archive).policy(statistics, env, with_critic)
 
 
 class _Conversion:
     def __init__(self, archive: Archive) -> None:
         self.archive, self.tensors = archive, archive.tensors
+        module = archive.data["policy_class"].get("__module__", "stable_baselines3")
+        if not module.startswith(("stable_baselines3", "sb3_contrib")):
+            raise self.refusal(f"a policy class from {module}")
+        self.masked = "maskable" in module
         self.options = dict(archive["policy_kwargs"] or {})
         self.observations = Layout(pickles.space(archive["observation_space"]))
         self.decoder = Decoder(Layout(pickles.space(archive["action_space"])))
@@ -59,7 +98,9 @@ class _Conversion:
     def refusal(self, what: str) -> PolicyFileError:
         return PolicyFileError(f"{self.archive.path} has {what}, which canter cannot import.")
 
-    def policy(self, statistics: Statistics | None, env: Mapping[str, Any] | None) -> Policy:
+    def policy(
+        self, statistics: Statistics | None, env: Mapping[str, Any] | None, with_critic: bool
+    ) -> Policy:
         head = self.head()
         on_policy = head.algorithm in ("ppo", "a2c")
         default = "Tanh" if on_policy else "ReLU"
@@ -73,19 +114,23 @@ class _Conversion:
             encoder=("auto" if self.observations.nested else "nature") if convolved else "flatten",
         )
         limit = min(statistics.clip, _UNLIMITED) if statistics else CLIP
-        preprocessor = Preprocessor(self.observations, bool(statistics), limit=limit)
+        preprocessor = Preprocessor(self.observations, bool(statistics), self.masked, limit)
+        critics = self.critics(head) if with_critic and memory is None else None
+        architecture = dataclasses.replace(architecture, critic=critics and critics.form)
         actor = head.kind(preprocessor, self.decoder, architecture, **head.options)
         weights, inputs = self.encoder(actor, head.extractor, statistics)
-        for index, (weight, bias) in enumerate(head.layers):
-            weights |= {f"actor.{index}.weight": weight, f"actor.{index}.bias": bias}
-        if memory is not None:
-            weights |= self.lstm()
+        weights |= _named("actor", head.layers) | ({} if memory is None else self.lstm())
         first = "actor.0.weight" if memory is None else "actor.lstm.weight"
-        if len(weights[first]) != len(inputs[0]):
+        if len(weights[first]) != len(inputs.places):
             raise self.refusal("a features extractor of its own")
-        rows = np.zeros((actor.network.encoder.size, weights[first].shape[1]))
-        rows[inputs[0]] = weights[first] * inputs[1][:, None]
-        weights[first] = rows
+        weights[first] = inputs.rearranged(weights[first])
+        if critics:
+            own, inputs = self.encoder(actor, critics.extractor, statistics)
+            heads = [
+                _named("critic", [first._replace(weight=inputs.rearranged(first.weight)), *rest])
+                for first, *rest in critics.copies
+            ]
+            weights |= named_for_a_policy(own, heads)
         if head.log_std is not None:
             weights[LOG_STD] = np.broadcast_to(head.log_std, actor.shapes[LOG_STD])
         if {name: x.shape for name, x in weights.items()} != actor.policy_shapes:
@@ -155,6 +200,23 @@ class _Conversion:
             log_std, noise["use_expln"] = log_std - np.log(scale), False
         return Head(name, extractor, layers, GaussianCategorical, noise, log_std)
 
+    def critics(self, head: Head) -> Critics | None:
+        if head.kind is Greedy:
+            return Critics(CriticForm(), head.extractor, [])
+        if head.algorithm in ("ppo", "a2c"):
+            if self.options.get("share_features_extractor") is False:
+                return None
+            extractor = head.extractor
+            copies = [
+                self.layers("mlp_extractor.shared_net", "mlp_extractor.value_net", "value_net")
+            ]
+        else:
+            each = (self.layers(f"critic.qf{number}") for number in itertools.count())
+            extractor, copies = "critic.features_extractor.", list(itertools.takewhile(bool, each))
+        *hidden, outputs = (len(layer.bias) for layer in copies[0])
+        kind = extractor != head.extractor, head.algorithm != "tqc"
+        return Critics(CriticForm(tuple(hidden), len(copies), outputs, *kind), extractor, copies)
+
     def lstm(self) -> Weights:
         if "lstm_actor.weight_hh_l1" in self.tensors:
             raise self.refusal("an LSTM of several layers")
@@ -170,8 +232,7 @@ class _Conversion:
 
     def encoder(
         self, actor: Actor, prefix: str, statistics: Statistics | None
-    ) -> tuple[Weights, tuple[np.ndarray, np.ndarray]]:
-        """With the place of each of SB3's features among canter's, and the factor between them."""
+    ) -> tuple[Weights, Inputs]:
         layout, preprocessor = self.observations, actor.preprocessor
         moments = statistics.by_leaf(layout) if statistics else {}
         if moments.keys() - preprocessor.normalized.keys():
@@ -203,7 +264,7 @@ class _Conversion:
             start += room
         if unused:
             raise self.refusal("a features extractor of its own")
-        return weights, (np.concatenate(places), np.concatenate(factors))
+        return weights, Inputs(np.concatenate(places), np.concatenate(factors), start)
 
     def nature_cnn(self, prefix: str, cnn: Any, factor: float) -> tuple[Weights, int]:
         """With its number of features. Those that it has fewer than canter's are zeros."""

@@ -1,6 +1,7 @@
 """A model's settings from its env, and from a saved model of ours or of SB3's."""
 
 import logging
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -65,11 +66,13 @@ def read_any(path: Path, algorithm: str, makers: Mapping[str, Any]) -> model_fil
 def _read_theirs(path: Path, algorithm: str) -> model_file.Saved:
     """Of its settings, only plain values are read. Its schedules are code."""
     archive, cls = Archive(path), find_algorithm(algorithm)
-    policy, data = convert(archive, None, None), archive.data
+    policy, data = convert(archive, None, None, with_critic=True), archive.data
     settings = {
         name: data[name] for name in cls.names() if type(data.get(name)) in (bool, int, float, str)
     }
-    settings = settings_of(policy, cls, settings)
+    settings = settings_of(policy, cls, settings) | {"actor_starts": None}
+    if "log_ent_coef" in archive.variables:
+        settings["ent_coef"] = f"auto_{math.exp(archive.variables['log_ent_coef'].item())}"
     notes = {
         "settings": {name: value for name, value in settings.items() if name in cls.names()},
         "run": normalization(False, False),

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from canter.algorithms import find_algorithm
+from canter.algorithms.interface import Algorithm
 from canter.errors import ConfigError
 from canter.networks.network import MODULE_ROLES
 from canter.policy import Policy
@@ -78,6 +80,8 @@ class Model:
         self._policy: Policy | None = None
         """Without an agent, these two are what has been learned."""
         self._policy_at = self._offset = self._asked = self._restarts = 0
+        self._outside_statistics = False
+        """Whether it takes observations that the env has normalised."""
         self._learning, self._rng = False, np.random.default_rng(seed)
         if seed is not None:
             set_random_seed(seed)
@@ -86,13 +90,25 @@ class Model:
         spaces = self.observation_space, self.action_space
         return translate(self.variant, policy, arguments, spaces)
 
+    def _changed(self, settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        named = changes.get("policy_kwargs") or {}
+        kept = {name: value for name, value in settings.items() if name not in named}
+        result, actor = self._translated("MlpPolicy", kept | dict(changes)), self.policy.actor
+        wanted = self._algorithm(result).architecture(actor.preprocessor)
+        if wanted != dataclasses.replace(actor.architecture, critic=None):
+            raise ConfigError(f"a model's network cannot change, as {dict(changes)} would make it.")
+        return result
+
+    def _algorithm(self, settings: Mapping[str, Any]) -> Algorithm:
+        return find_algorithm(VARIANTS[self.variant].algorithm)(**settings)
+
     @property
     def agent(self) -> Agent:
         """The agent behind the model. A new env or a changed setting makes another."""
         if self._agent is None:
             if self.env is None:
                 raise ConfigError("this model has no env. Give one to load or to set_env.")
-            algorithm = find_algorithm(VARIANTS[self.variant].algorithm)(**self._settings)
+            algorithm = self._algorithm(self._settings)
             start = None if self._state else self._policy
             device = "gpu" if self.device.startswith("cuda") else self.device
             run: Any = {
@@ -103,8 +119,8 @@ class Model:
             agent = Agent(algorithm, self.env.vector, start_from=start, **run)
             if start:
                 logging.getLogger("canter").warning(
-                    "An SB3 model brings its actor and its plain settings. Critics and optimisers "
-                    "are new. Schedules, train_freq and noise are the defaults, or what load gave."
+                    "An SB3 model brings its networks and its plain settings. Optimisers are new. "
+                    "Schedules, train_freq and noise are the defaults, or what load was given."
                 )
             if self._state or self._offset:
                 agent.set_state(self._state, steps=self._offset)
@@ -262,9 +278,13 @@ class Model:
 
     def save(self, path: Any) -> None:
         """One zip file, with the normaliser's statistics and without replay."""
-        algorithm = find_algorithm(VARIANTS[self.variant].algorithm)(**self._settings)
+        algorithm = self._algorithm(self._settings)
         notes = {name: getattr(self, name) for name in ("num_timesteps", "exploration_rate")}
         notes |= {"algorithm": algorithm.name(), "settings": algorithm.to_dict(), "run": self._run}
+        normalizer = self.get_vec_normalize_env()
+        notes["outside_statistics"] = self._outside_statistics or bool(
+            normalizer and normalizer.statistics
+        )
         notes["model"] = {"verbose": self.verbose, "seed": self.seed}
         saved = model_file.Saved(self.policy, self.get_parameters(), notes)
         model_file.write_model(model_file.with_suffix(path, ".zip"), saved)
@@ -292,7 +312,8 @@ class Model:
         model._policy, model._state, model._run = policy, state, notes["run"]
         model._offset, model.exploration_rate = notes["num_timesteps"], notes["exploration_rate"]
         model.observation_space, model.action_space = policy.observation_space, policy.action_space
-        model._settings = model._translated("MlpPolicy", notes["settings"] | changes)
+        model._settings = model._changed(notes["settings"], changes)
+        model._outside_statistics = notes.get("outside_statistics", False)
         if env is not None:
             model.set_env(env)
         return model
@@ -322,7 +343,7 @@ class Model:
         if name not in vars(self).get("_settings", {}):
             super().__setattr__(name, value)
             return
-        settings = self._translated("MlpPolicy", self._settings | {name: value})
+        settings = self._changed(self._settings, {name: value})
         self._release(replay=name != "buffer_size")
         self._settings = settings
 

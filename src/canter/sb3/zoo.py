@@ -71,9 +71,14 @@ def open_envs(entry: Entry, n_envs: int, saved: Path | None, **options: Any) -> 
     envs = make_vec_env(entry.env, n_envs, **options)
     for name, arguments in entry.vec_wrappers:
         envs = _ours(name, "Vec")(envs, **arguments)
-    if entry.normalize is not None and saved and not model_file.is_ours(saved):
-        folder = zoo_folder.settings_folder(saved) or saved.parent
-        envs = VecNormalize.load(folder / zoo_folder.NORMALIZER, envs)
+    kept = saved and (zoo_folder.settings_folder(saved) or saved.parent) / zoo_folder.NORMALIZER
+    if (
+        entry.normalize is not None
+        and saved
+        and kept
+        and (kept.is_file() or not model_file.is_ours(saved))
+    ):
+        envs = VecNormalize.load(kept, envs)
     elif entry.normalize is not None:
         envs = VecNormalize(envs, **entry.normalize)
     return VecFrameStack(envs, entry.frame_stack) if entry.frame_stack else envs

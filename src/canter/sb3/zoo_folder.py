@@ -48,7 +48,10 @@ def import_policy(model: Path, normalizer: Path | None = None, env_id: str | Non
     """An SB3 agent as a policy that takes raw observations. No code in its files runs."""
     path = find_zip(model)
     if model_file.is_ours(path):
-        return model_file.read_model(path, {}).policy
+        saved = model_file.read_model(path, {})
+        if normalizer or saved.notes.get("outside_statistics"):
+            raise ConfigError(f"{path} is canter's, and cannot be joined with SB3's statistics.")
+        return saved.policy
     archive, folder = Archive(path), settings_folder(path)
     entry = saved_entry(folder, env_id) if folder else None
     candidates = [

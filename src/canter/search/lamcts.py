@@ -20,7 +20,17 @@ from canter.settings import Count, Natural, NonNegative, checked
 
 _CANDIDATES, _NEIGHBOURS = 1000, 120
 """How many points are drawn to choose a round from, and how many samples judge them."""
-_FIRST_RADIUS, _LEAST_RADIUS, _PATIENCE = 0.4, 0.02, 3
+_FIRST_RADIUS, _PATIENCE, _MARGIN = 0.4, 2, 0.02
+"""A region halves after that many rounds that gain under `_MARGIN` of the values' spread."""
+_LEAST_RADIUS = {True: 0.02, False: 0.1}
+"""By whether the region holds the best sample of all."""
+_STATE = "points", "values", "spent", "region", "searches"
+
+
+class Region(NamedTuple):
+    centre: int
+    radius: float = _FIRST_RADIUS
+    stalled: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,8 +62,10 @@ class Explorer:
     def __init__(self, settings: LAMCTS, dims: int, seed: int) -> None:
         self.settings, self._seed = settings, seed
         self.points, self.values = np.zeros((0, dims)), np.zeros(0)
-        self.region: tuple[int, float, int] | None = None
-        """The trust region's centre, its radius, and the rounds since it last moved."""
+        self.spent = np.zeros(0, bool)
+        """The samples that a local search has started from or made."""
+        self.region: Region | None = None
+        self.searches = 0
         self._blas = threadpoolctl.ThreadpoolController()
 
     def ask(self, round: int) -> np.ndarray:
@@ -63,17 +75,27 @@ class Explorer:
             return 2 * (rng.random(shape).argsort(axis=0) + rng.random(shape)) / shape[0] - 1
         with self._blas.limit(limits=1):  # Its idle threads would spin on the cores of the envs.
             if self.region is None:
-                cp = 0.05 * np.ptp(self.values) if settings.cp is None else settings.cp
-                leaf = descend(self.points, self.values, settings.leaf_size, settings.kernel, cp)
-                centre = leaf.samples[self.values[leaf.samples].argmax()]
+                leaf = self._leaf()
+                centre = int(leaf.samples[self.values[leaf.samples].argmax()])
                 if settings.sampler == "trust_region":
-                    self.region = int(centre), _FIRST_RADIUS, 0
+                    self.region, self.spent[centre] = Region(centre), True
+                    self.searches += 1
                 candidates = self._within(leaf, rng)
             else:
                 centre, candidates = self.region[0], self._nearby(*self.region[:2], rng)
             near = np.linalg.norm(self.points - self.points[centre], axis=1).argsort()[:_NEIGHBOURS]
             gains = expected_improvement(self.points[near], self.values[near], candidates)
         return candidates[np.argsort(-gains, kind="stable")[: settings.population]]
+
+    def _leaf(self) -> Leaf:
+        """Two trees in three leave out the spent samples, or all would lead up the same hill."""
+        settings, elsewhere = self.settings, self.searches % 3 != 2 and not self.spent.all()
+        used = np.flatnonzero(~self.spent | (not elsewhere))
+        cp = 0.05 * np.ptp(self.values) if settings.cp is None else settings.cp
+        leaf = descend(
+            self.points[used], self.values[used], settings.leaf_size, settings.kernel, cp
+        )
+        return leaf._replace(samples=used[leaf.samples])
 
     def _within(self, leaf: Leaf, rng: np.random.Generator) -> np.ndarray:
         """Boxes around the leaf's samples grow until a tenth of each lies outside the region."""
@@ -97,14 +119,18 @@ class Explorer:
         best = len(self.values) + int(values.argmax())
         self.points = np.concatenate([self.points, points])
         self.values = np.concatenate([self.values, values])
-        if self.region is not None:
-            centre, radius, stalled = self.region
-            if self.values[best] > self.values[centre]:
-                self.region = best, radius, 0
-            elif stalled + 1 < _PATIENCE:
-                self.region = centre, radius, stalled + 1
-            else:
-                self.region = (centre, radius / 2, 0) if radius / 2 >= _LEAST_RADIUS else None
+        self.spent = np.concatenate([self.spent, np.full(len(values), self.region is not None)])
+        if self.region is None:
+            return
+        centre, radius, stalled = self.region
+        gain = self.values[best] - self.values[centre]
+        centre, stalled = best if gain > 0 else centre, stalled + 1
+        if gain > _MARGIN * self.values[-_NEIGHBOURS:].std():
+            stalled = 0
+        elif stalled == _PATIENCE:
+            radius, stalled = radius / 2, 0
+        leads = bool(self.values[centre] == self.values.max())
+        self.region = Region(centre, radius, stalled) if radius >= _LEAST_RADIUS[leads] else None
 
 
 class _OnObjective(Searcher):
@@ -120,10 +146,10 @@ class _OnObjective(Searcher):
         self._explorer.tell(self._asked, fitness)
 
     def notes(self) -> Any:
-        return self._explorer.points, self._explorer.values, self._explorer.region
+        return {name: getattr(self._explorer, name) for name in _STATE}
 
     def restore(self, notes: Any, told: Sequence[np.ndarray | None]) -> None:
-        self._explorer.points, self._explorer.values, self._explorer.region = notes
+        vars(self._explorer).update(notes, region=notes["region"] and Region(*notes["region"]))
 
 
 class Minimum(NamedTuple):

@@ -101,7 +101,7 @@ class Objective:
         self._compiled, self._resources = compiled_form(self.env, self._run), contextlib.ExitStack()
         self._rollouts: Rollouts | None = None
         self._normalizer: Normalizer | None = None
-        self.backend = "compiled" if self._compiled else given.backend
+        self.backend: str = "compiled" if self._compiled else given.backend
         self.shapes = {
             name: shape
             for name, shape in self.actor().network.shapes.items()

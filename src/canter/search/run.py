@@ -59,6 +59,8 @@ class Search:
         **settings: Of the method, the objective or the search, such as `budget`.
     """
 
+    _folder: RunFolder | None
+
     def __init__(
         self,
         method: str | Method,
@@ -106,7 +108,7 @@ class Search:
         backend = "compiled" if objective.backend == "compiled" else plan.objective.backend
         self.plan = dataclasses.replace(
             plan, objective=dataclasses.replace(plan.objective, backend=backend)
-        )  # type: ignore[arg-type]
+        )
         self._searcher = plan.method.start(objective)
         objective.prepare(self._searcher.size * plan.objective.episodes)
         self.candidates = self.steps = 0
@@ -117,7 +119,7 @@ class Search:
         self._told: list[np.ndarray | None] = []
         self._leaders: list[tuple[float, Batch]] = []
         self._history = History()
-        self._folder: RunFolder | None = None
+        self._folder = None
         self._stopping = False
 
     @property

@@ -118,9 +118,8 @@ def clone(episodes: Any, env: Any, algorithm: str | Algorithm = "ppo", **setting
         "env": without_text(plan.env.to_dict()),
         "steps": len(training[1]),
     }
-    return Cloned(
-        Policy(actor, best, origin), *map(list, zip(*losses, strict=True)), sorted(order[:count])
-    )  # type: ignore[call-arg,arg-type]
+    own_losses, held_losses = map(list, zip(*losses, strict=True))
+    return Cloned(Policy(actor, best, origin), own_losses, held_losses, sorted(order[:count]))
 
 
 Steps = tuple[Leaves, Array]

@@ -66,7 +66,7 @@ class OfficeWorld(gymnasium.Env[Any, Any]):
 
     def render(self) -> Any:
         cells = np.full((WIDTH, HEIGHT, _CELL, _CELL, 3), 245, np.uint8)
-        sides = np.s_[:, -2:], np.s_[-2:], np.s_[:, :2], np.s_[:2]
+        sides: Any = np.s_[:, -2:], np.s_[-2:], np.s_[:, :2], np.s_[:2]
         for x, y in np.ndindex(WIDTH, HEIGHT):
             if (x, y) in PLACES:
                 cells[x, y, 6:-6, 6:-6] = _COLOURS.get(PLACES[x, y], (185, 160, 215))

@@ -75,11 +75,14 @@ def settings_of(
     if architecture.get("n_quantiles") == 1:
         architecture["n_quantiles"] = None
     renamed = {"net_arch": architecture["hidden"], "activation_fn": architecture["activation"]}
-    own = {name: x for name, x in (architecture | renamed).items() if name in algorithm.names()}
+    own = architecture | renamed
     if architecture["network"] is not None:
         own = {"network": architecture["network"]}
-    if "actor_starts" in algorithm.names():
-        own["actor_starts"] = _CRITIC_STEPS
+    if (critic := actor.architecture.critic) and critic.copies:
+        widths = dict(zip(algorithm.net_arch_keys, (own["net_arch"], critic.hidden), strict=False))
+        own |= {"net_arch": widths, "n_critics": critic.copies, "n_quantiles": critic.outputs}
+    own |= {"actor_starts": None if critic else _CRITIC_STEPS}
+    own = {name: value for name, value in own.items() if name in algorithm.names()}
     rewards = normalize["rewards"] if isinstance(normalize, Mapping) else normalize
     return {
         **preset,
@@ -91,7 +94,7 @@ def settings_of(
 
 
 def start_from(collector: Collector, policy: Policy, seed: int) -> None:
-    """Give a new run's actor, and any target of it, the weights of a policy."""
+    """Give a new run's networks and their targets the weights of a policy."""
     task, algorithm, actor = collector.task, collector.algorithm, collector.actor
     policy.check_fits(task.observations, task.actions, "the env")
     if (own := _form(actor)) != (given := _form(policy.actor)):
@@ -105,6 +108,12 @@ def start_from(collector: Collector, policy: Policy, seed: int) -> None:
     views = algorithm.actor_weights(task, state.learned)  # A new target is the same array.
     for name in actor.shapes:
         views[name][...] = policy.weights[name]
+    if critic := policy.actor.architecture.critic:
+        form, views = algorithm.frozen_critic(task, state.learned)
+        if form != critic:
+            raise ConfigError(f"the policy's critic is {critic}, and the agent's {form}.")
+        for name, view in views.items():
+            view[...] = policy.weights[name]
     for leaf, (mean, scale) in task.preprocessor.normalized.items():
         moments = state.normalizer.observations[leaf]
         moments.count[...] = max(policy.origin.get("steps", 0), _LEAST_COUNT)

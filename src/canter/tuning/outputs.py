@@ -37,7 +37,9 @@ def write_trials(
 
 def config_of(best: Start) -> dict[str, Any]:
     """Every setting but the seed, so that no preset has a say."""
-    config = runs.config_of(best.algorithm, best.run, best.env, best.eval_env)
+    config = runs.config_of(
+        best.algorithm.name(), [best.run, best.algorithm], best.env, best.eval_env
+    )
     return {name: value for name, value in config.items() if name != "seed"}
 
 
