@@ -5,12 +5,36 @@ import fnmatch
 import importlib.metadata
 import platform
 
-from benchmarks import command, rescue, runs, sb3, search, tasks, together, training, tuning, vector
+from benchmarks import (
+    command,
+    features,
+    rescue,
+    runs,
+    sb3,
+    search,
+    tasks,
+    together,
+    training,
+    tuning,
+    vector,
+)
 from canter.envs.vector.cores import usable_cores
 
 CASES = {
     name: module
-    for module in (training, command, vector, runs, sb3, search, tasks, tuning, rescue, together)
+    for module in (
+        training,
+        command,
+        features,
+        vector,
+        runs,
+        sb3,
+        search,
+        tasks,
+        tuning,
+        rescue,
+        together,
+    )
     for name in module.CASES
 }
 PACKAGES = "canter", "jax", "gymnasium", "stable-baselines3", "sbx-rl", "torch"

@@ -5,10 +5,15 @@ import time
 
 import numpy as np
 
-from canter import evaluate
+from canter import EnvConfig, evaluate
 from canter.search import ARS, Search, minimize
 
 ONCE = {"episodes": 1}
+RELATIVE = EnvConfig(
+    "FetchReachDense-v4",
+    wrappers=[("canter.tasks:GoalTools", {"relative": True})],
+    filter_keys=["relative_goal"],
+)
 SEARCHES = {
     "search-swimmer-lamcts": ("Swimmer-v5", 1000, {"lamcts": {}}),
     "search-swimmer-random": ("Swimmer-v5", 1000, {"random": ONCE}),
@@ -16,6 +21,7 @@ SEARCHES = {
     "search-swimmer-cma": ("Swimmer-v5", 400, {"cma": {}}),
     "search-cartpole": ("CartPole-v1", 1000, {"neat": {}}),
     "search-fetch": ("FetchReachDense-v4", 400, {"neat": {}, "lamcts": {}}),
+    "search-fetch-relative": (RELATIVE, 200, {"neat": {"population": 20}, "lamcts": {}}),
 }
 CASES = [*SEARCHES, "search-ackley", "search-ars-speed"]
 

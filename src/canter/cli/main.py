@@ -117,6 +117,9 @@ def tune(
     space: Annotated[
         Path | None, Option(metavar="FILE", help="YAML to lay over the default search space.")
     ] = None,
+    target: Annotated[
+        str | None, Option(metavar="RETURN", help="Tune for the wall time to this return.")
+    ] = None,
     sampler: Annotated[str | None, Option(metavar="NAME", help="tpe or random.")] = None,
     pruner: Annotated[str | None, Option(metavar="NAME", help="median, halving or none.")] = None,
     evaluations: Annotated[str | None, number("Scores of each trial. 4 by default.")] = None,
@@ -141,7 +144,7 @@ def tune(
     flags = {"steps": steps, "seed": seed, "n_envs": n_envs, "backend": backend, "trials": trials}
     flags |= {"seeds": seeds, "jobs": jobs, "sampler": sampler, "pruner": pruner}
     flags |= {"evaluations": evaluations, "finalists": finalists, "final_seeds": final_seeds}
-    flags |= {"together": together}
+    flags |= {"together": together, "target": target}
     tune(algorithm, env, flags, config, assignments or [], space, out, storage, ray)
 
 

@@ -75,6 +75,8 @@ class _Progress:
             f"{_count(workers, 'worker')}\nSearching {', '.join(study.space.dimensions)}",
             flush=True,
         )
+        if options.target is not None:
+            print(f"Scores are runs to {options.target:g} per hour, or below 0 the return missing.")
         if earlier:
             print(f"Continuing from the {_count(len(earlier), 'trial')} in {self._folder}")
         for trial in earlier:

@@ -1,6 +1,5 @@
 """SB3's functions that make and check envs."""
 
-import contextlib
 import functools
 import random
 import warnings
@@ -9,7 +8,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
 
 from canter.envs import check, registry
 from canter.envs.build import Recipe
@@ -46,18 +44,16 @@ def make_vec_env(
         "monitor_kwargs", monitor_kwargs, ["info_keywords", "override_existing"]
     )
     keys = tuple(monitoring.pop("info_keywords", ()))
-    kwargs = dict(env_kwargs or {})
-    if isinstance(env_id, str):
-        kwargs = _drawn_as_arrays(env_id) | kwargs
-        if registry.family_of(env_id) is registry.ATARI:  # Unprocessed, as in SB3.
-            env_id = functools.partial(gymnasium.make, registry.find_env(env_id))  # type: ignore[arg-type]
+    if registry.family_of(env_id) is registry.ATARI:  # Unprocessed, as in SB3.
+        spec: Any = registry.find_env(env_id)
+        env_id = functools.partial(gymnasium.make, spec)
     config = EnvConfig.of(env_id)
     envs = VecEnv(
         make_vec(
             config.replace(monitor_keys=config.monitor_keys + keys),
             n_envs,
             backend=_BACKENDS[name_of(vec_env_cls)],
-            env_kwargs=kwargs,
+            env_kwargs=env_kwargs,
             wrappers=[(wrapper_class, wrapper_kwargs or {})] if wrapper_class else (),
             **options,
         )
@@ -68,14 +64,6 @@ def make_vec_env(
     if monitor_dir is not None:
         envs.record_in(monitor_dir, config.monitor_keys + keys, start_index, **monitoring)
     return envs
-
-
-def _drawn_as_arrays(env_id: str) -> dict[str, str]:
-    creator = getattr(registry.find_env(env_id), "entry_point", None)
-    with contextlib.suppress(ImportError, gymnasium.error.Error):  # Building it will say so.
-        creator = load_env_creator(creator) if isinstance(creator, str) else creator
-    drawable = "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
-    return {"render_mode": "rgb_array"} if drawable else {}
 
 
 def make_atari_env(
@@ -93,7 +81,7 @@ def make_atari_env(
         raise ConfigError(
             f"make_atari_env takes an id such as 'PongNoFrameskip-v4', not {env_id!r}."
         )
-    kwargs = {"render_mode": "rgb_array", **atari_kwargs(wrapper_kwargs), **(env_kwargs or {})}
+    kwargs = {**atari_kwargs(wrapper_kwargs), **(env_kwargs or {})}
     config = EnvConfig(env_id, kwargs=kwargs)
     return make_vec_env(config, n_envs, seed, start_index, monitor_dir, **options)
 

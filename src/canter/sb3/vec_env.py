@@ -35,7 +35,9 @@ class VecEnv:
         assert isinstance(blocks, BlockEnvs)
         self.blocks, self.vector = blocks, vector or blocks
         """The envs, and what is made of them. An agent trains on `vector`."""
-        self.num_envs, self.render_mode = blocks.num_envs, blocks.render_mode
+        drawable = "rgb_array" in (blocks.metadata.get("render_modes") or ())
+        self.num_envs = blocks.num_envs
+        self.render_mode = blocks.render_mode or ("rgb_array" if drawable else None)
         self.observation_space = self.vector.single_observation_space
         self.action_space, self.metadata = self.vector.single_action_space, blocks.metadata
         self.reset_infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
@@ -126,7 +128,8 @@ class VecEnv:
         return self.step(self._actions)
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        return self.blocks.get_from(self._get_indices(indices), attr_name)
+        values = self.blocks.get_from(self._get_indices(indices), attr_name)
+        return [self.render_mode] * len(values) if attr_name == "render_mode" else values
 
     def has_attr(self, attr_name: str) -> bool:
         return all(self.env_method("has_wrapper_attr", attr_name))
@@ -165,6 +168,9 @@ class VecEnv:
         return self
 
     def get_images(self) -> list[Any]:
+        """Envs are told that they are drawn only now. It halves the speed of some."""
+        if self.blocks.render_mode != self.render_mode:
+            self.set_attr("render_mode", self.render_mode)
         return self.env_method("render")
 
     def render(self, mode: str | None = None) -> np.ndarray | None:

@@ -48,7 +48,9 @@ class OptionReplay(Counterfactual):
         states = buffer.read(
             buffer.leaf(contents.rows.observation, leaf), buffer.following(row), env
         )
-        counted = sample.counted & (jnp.cumsum((states != states[0]).any(axis=2), axis=0) == 0)
+        options = buffer.read(contents.index[1], buffer.following(row), env)
+        over = (states != states[0]).any(axis=2) | (options != options[0])
+        counted = sample.counted & (jnp.cumsum(over, axis=0) == 0)
         single = dataclasses.replace(buffer, n_steps=1)
         near, far = (single.sample(contents, x, env) for x in (row, row + counted[1:].sum(axis=0)))
         note = *buffer.read(contents.index, row, env), near.successor
@@ -116,7 +118,7 @@ class HRM(DQN):
         return Noise(uniform=2, gumbel=len(self.options) + task.decoder.choices[0])
 
     def first_carry(self, task: Task) -> Carry:
-        return {name: np.zeros(task.n_envs, np.int32) for name in ("option", "state")}
+        return {name: np.zeros(task.n_envs, np.int32) for name in ("held", "state")}
 
     def explore(
         self,
@@ -127,23 +129,26 @@ class HRM(DQN):
         noise: Noise,
         moment: Moment,
     ) -> tuple[Array, Leaves, Carry]:
-        """An option is kept until the machine leaves its state. Both levels are epsilon-greedy."""
+        """The best option is taken anew at each step, as the policy does. But on entering a state,
+        one may be drawn at random, which is then held until the machine leaves that state.
+        """
         clock, count = moment.clock, len(self.options)
         rate = self.exploration_rate(clock) + (clock.steps < self.learning_starts)
         at_random, (options, actions) = (
             noise.uniform < 2 * rate - 1,
             actor.values(weights, features),
         )
-        scores = actor.available(
-            np.where(at_random[:, :1], noise.gumbel[:, :count], options), features
-        )
         state = features[actor.leaf].argmax(axis=1).astype(np.int32)
-        due = moment.first | (state != carry["state"])
-        option = np.where(due, scores.argmax(axis=1), carry["option"]).astype(np.int32)
+        drawn, best = (
+            actor.available(x, features).argmax(axis=1) for x in (noise.gumbel[:, :count], options)
+        )
+        entering = moment.first | (state != carry["state"])
+        held = np.where(entering, np.where(at_random[:, 0], drawn, -1), carry["held"])
+        option = np.where(held < 0, best, held).astype(np.int32)
         scores = np.where(
             at_random[:, 1:], noise.gumbel[:, count:], actions[np.arange(len(option)), option]
         )
-        return actor.mode(scores), (option,), {"option": option, "state": state}
+        return actor.mode(scores), (option,), {"held": held, "state": state}
 
     def learn(
         self,
@@ -178,9 +183,8 @@ class HRM(DQN):
         option_targets = lens.reward(own[..., REWARD]) + bonus + self.gamma * going * ahead
 
         taken = jax.nn.one_hot(option, len(states))
-        ended = (features[actor.leaf] != far[actor.leaf]).any(axis=1, keepdims=True)
         fresh = one_hot_of_highest(actor.available(actor.values(chooser, far)[0], far))
-        ahead = chosen(jnp.where(ended, fresh, taken), actor.values(target, far)[0])[:, 0]
+        ahead = chosen(fresh, actor.values(target, far)[0])[:, 0]
         reward, discount = n_step(
             lens.reward(sample.reward), sample.terminated, sample.counted, self.gamma
         )

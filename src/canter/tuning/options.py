@@ -15,6 +15,9 @@ class StudySettings(Settings):
     """How many the study is to have finished, those of earlier calls included."""
     seeds: Annotated[int, Meta(ge=1, le=1000)] = 3
     """Runs in each trial. Its score is the mean of their last evaluations."""
+    target: float | None = None
+    """Tune for the wall time to this return. A run then scores how often it could get there in an
+    hour, or if it never does, its best return less this."""
     sampler: Literal["tpe", "random"] = "tpe"
     """`tpe` or `random`."""
     pruner: Literal["median", "halving", "none"] = "median"

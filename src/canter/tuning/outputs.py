@@ -59,7 +59,7 @@ def write_plots(
 
 def _history(trials: Sequence[TrialReport], finalists: Sequence[Finalist]) -> Figure:
     figure = Figure((7.5, 4), layout="constrained")
-    panel = figure.add_subplot(xlabel="trial", ylabel="evaluation return")
+    panel = figure.add_subplot(xlabel="trial", ylabel="score")
     complete = [(x.number, x.score or 0.0) for x in trials if x.outcome == "complete"]
     groups: dict[str, tuple[Any, dict[str, Any]]] = {
         "complete": (complete, {"color": "C0", "s": 18}),

@@ -94,6 +94,7 @@ class Study:
                 config[key] = without_text(section) | {"digest": digest}
         own = {"seed": self.seed, "seeds": self.options.seeds, "space": self.space.to_dict()}
         own |= {"evaluations": self.options.evaluations, "compiled": bool(self.plan.compiled)}
+        own |= {} if self.options.target is None else {"target": self.options.target}
         kept = {k: v for k, v in config.items() if k not in {*_NO_EFFECT, "format", "versions"}}
         return json.loads(json.dumps(kept | own))
 
@@ -126,13 +127,17 @@ class Study:
         plan, options = self.plan, self.options
         device = find_device(plan.run.device, compiled=bool(plan.compiled))
         width = (options.together or default_width(device)) if plan.compiled else 1
+        if options.target is not None:  # Runs that train as one cannot be timed apart.
+            width = 1
         if plan.compiled:
             say_if_copied(plan)
         local = (
             processes_that_fit(plan, max(width, options.seeds)) if device.platform == "cpu" else 1
         )
         useful = max(options.trials * options.seeds, options.finalists * options.final_seeds)
-        make = functools.partial(Trainer, self.start, width, compiled=bool(plan.compiled))
+        make = functools.partial(
+            Trainer, self.start, width, options.target, compiled=bool(plan.compiled)
+        )
         pool = open_pool(make, options.jobs, ray, useful=useful, local=local)
         closing.callback(pool.close)
         return Heats(pool, max(1, width // options.seeds)), pool.size

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from canter.errors import ConfigError
+from canter.errors import ConfigError, DivergedError
 from canter.evaluation import Evaluation
 from canter.policy import Policy
 from canter.training.agent import Agent, learn_together
+from canter.tuning.race import Race
 from canter.tuning.start import Changes, Start
 
 RunKey = tuple[int, int]
@@ -25,13 +26,14 @@ class Failure(NamedTuple):
 class _Run:
     agent: Agent
     evaluate: Callable[[Policy], Evaluation]
+    race: Race | None
 
 
 class Trainer:
     """It lives as long as the study, and so do the programs that it has compiled."""
 
-    def __init__(self, start: Start, width: int, *, compiled: bool) -> None:
-        self._start, self._width, self._compiled = start, width, compiled
+    def __init__(self, start: Start, width: int, target: float | None, *, compiled: bool) -> None:
+        self._start, self._width, self._target, self._compiled = start, width, target, compiled
         self._runs: dict[RunKey, _Run] = {}
 
     def advance(
@@ -62,11 +64,16 @@ class Trainer:
                     raise
                 results[key] = Failure("invalid", str(error))
         runs = {key: self._runs[key] for key in batch if key not in results}
-        errors = learn_together([run.agent for run in runs.values()], steps)
+        errors = learn_together([run.agent for run in runs.values() if not run.race], steps)
         for key, run in runs.items():
+            if run.race:
+                try:
+                    results[key] = run.race.advance(run.agent, run.evaluate, steps)
+                except DivergedError as error:
+                    errors[run.agent] = error
             if run.agent in errors:
                 results[key] = Failure("diverged", str(errors[run.agent]))
-            else:
+            elif not run.race:
                 results[key] = run.evaluate(run.agent.policy).mean
         return results
 
@@ -75,9 +82,10 @@ class Trainer:
         settings: dict[str, Any] = vars(own.run) | {"seed": key[1], "eval_freq": 0}
         if self._compiled and not any(name.partition(".")[0] == "env" for name in changes):
             settings["backend"] = "compiled"  # The study has said so once.
+        race = None if self._target is None else Race(self._target, own.run.steps or 1)
         agent = Agent(own.algorithm, own.env, eval_env=own.eval_env, **settings)
         try:
-            self._runs[key] = _Run(agent, agent.evaluator())
+            self._runs[key] = _Run(agent, agent.evaluator(), race)
         except BaseException:
             agent.close()
             raise

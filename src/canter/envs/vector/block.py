@@ -255,9 +255,10 @@ class Block:
     def set(self, name: str, values: Mapping[int, Any]) -> None:
         """Set an attribute on the layer that has it. A new one goes to the innermost env."""
         for index, env in self._each(values):
-            owner = env if env.has_wrapper_attr(name) else env.unwrapped
+            own = (x for x in layers(env) if hasattr(x, name) and not _passed_on(x, name))
+            owner = next(own, env.unwrapped)
             with self._blaming(index, f"while {name} was set"):
-                owner.set_wrapper_attr(name, detached(values[index]))
+                setattr(owner, name, detached(values[index]))
 
     def close(self) -> None:
         envs, self.envs = self.envs, {}
@@ -280,6 +281,11 @@ class Block:
             raise
         except (Exception, SystemExit) as error:
             raise _failure(index, when, error) from error
+
+
+def _passed_on(layer: Env, name: str) -> bool:
+    """As every wrapper does with `render_mode`."""
+    return getattr(getattr(type(layer), name, None), "fset", True) is None and hasattr(layer, "env")
 
 
 def same_instance_error(name: str) -> ConfigError:
