@@ -44,7 +44,7 @@ def office(seed):
 
 
 def constraints(seed):
-    """Violations in the last 20,000 steps of training, with the final return."""
+    """Violations in the whole of training, with the final return."""
     options = {
         "none": {},
         "cost": {"penalize": True},
@@ -65,8 +65,7 @@ def constraints(seed):
                 )
             )
         score = evaluate(agent.policy, env, 20, seed=seed).mean
-        late = sum(counts[-20_000:])
-        yield f"{label}: {late:,} in the last 20,000, {sum(counts):,} in all, return {score:.0f}"
+        yield f"{label}: {sum(counts):,} violations, return {score:.0f}"
 
 
 def skills(seed):
@@ -107,7 +106,7 @@ def several(seed):
 
 
 def frozen(seed):
-    """A new agent's return after 5,000 steps, without and with a trained one as its adviser."""
+    """A new agent's return after 20,000 steps, without and with a trained one as its adviser."""
     with Agent("ppo", "Acrobot-v1", seed=seed) as expert:
         adviser = expert.learn(200_000).freeze()
     for advisers in ([], [adviser]):

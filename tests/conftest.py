@@ -19,7 +19,8 @@ settings.load_profile("canter")
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     # Most of the tests' time goes on compiling, which XLA's older code generator does in a third.
     flags = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-    os.environ.setdefault("XLA_FLAGS", flags)
+    os.environ.setdefault("XLA_FLAGS", f"{flags} --xla_cpu_parallel_codegen_split_count=1")
+gc.set_threshold(50_000, 20, 100)  # With torch and JAX loaded, a full collection takes 0.3 s.
 
 
 @pytest.fixture(autouse=True, scope="session")

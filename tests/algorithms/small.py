@@ -14,7 +14,7 @@ SMALL = {
     "ppo": PPO(n_steps=32, batch_size=32, **_ANY),
     "a2c": A2C(n_steps=4, **_ANY),
     "dqn": DQN(train_freq=1, target_update_interval=2, **_OFF),
-    "ddpg": DDPG(action_noise=NormalNoise(0.3), **_OFF),
+    "ddpg": DDPG(action_noise=NormalNoise(0.3), n_critics=2, **_OFF),  # TD3's programs then serve.
     "td3": TD3(action_noise=NormalNoise(0.3), **_OFF),
     "sac": SAC(**_OFF),
     "tqc": TQC(n_quantiles=5, top_quantiles_to_drop_per_net=1, **_OFF),

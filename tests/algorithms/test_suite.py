@@ -38,9 +38,8 @@ def test_value_bootstraps_through_a_time_limit_alone(
     )
     algorithm = settling(algorithm, gamma=0.9)
     with Agent(algorithm, env, n_envs=2, seed=0, backend="serial", normalize=normalize) as agent:
-        assert agent.learn(2500 if terminated else 8000).value([1.0]) == pytest.approx(
-            expected, rel=0.03
-        )
+        agent.learn(2500 if terminated else 4000 if hasattr(algorithm, "tau") else 8000)
+        assert agent.value([1.0]) == pytest.approx(expected, rel=0.03)
 
 
 @pytest.mark.parametrize("truncate", [False, True])

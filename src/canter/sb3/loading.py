@@ -15,7 +15,7 @@ from canter.sb3.archive import Archive
 from canter.sb3.convert import convert
 from canter.sb3.vec_env import VecEnv
 from canter.spaces import is_image
-from canter.training.transfer import settings_of
+from canter.training.transfer import network_settings
 
 _FAMILIES = {"a2c": "ppo", "ddpg": "td3"}
 """SB3's files of these do not always tell them apart."""
@@ -70,11 +70,11 @@ def _read_theirs(path: Path, algorithm: str) -> model_file.Saved:
     settings = {
         name: data[name] for name in cls.names() if type(data.get(name)) in (bool, int, float, str)
     }
-    settings = settings_of(policy, cls, settings) | {"actor_starts": None}
+    settings |= network_settings(policy, cls)
     if "log_ent_coef" in archive.variables:
         settings["ent_coef"] = f"auto_{math.exp(archive.variables['log_ent_coef'].item())}"
     notes = {
-        "settings": {name: value for name, value in settings.items() if name in cls.names()},
+        "settings": settings,
         "run": normalization(False, False),
         "model": {"verbose": data.get("verbose", 0)},
         "num_timesteps": policy.origin["steps"],

@@ -32,7 +32,7 @@ from canter.runs import adviser_name, config_of
 from canter.seeds import fresh_seed
 from canter.settings import Count, Natural, Positive, Settings, checked
 from canter.spaces import Layout
-from canter.training.transfer import settings_of
+from canter.training.transfer import preset_for
 
 MAX_ROLLOUT_STEPS = 2**27
 
@@ -199,7 +199,7 @@ def make_plan(
             cls.name(), env_id, observations, registry.family_of(config.id) is registry.ATARI
         )
     if start_from is not None:
-        defaults = settings_of(start_from, cls, defaults)
+        defaults = preset_for(start_from, cls, defaults)
     if settings.get("network") is not None:
         defaults = {name: value for name, value in defaults.items() if name not in BUILT_IN_ONLY}
     if config.is_instance:

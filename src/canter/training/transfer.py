@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from canter.algorithms.interface import Algorithm
+from canter.algorithms.on_policy import OnPolicy
 from canter.errors import ConfigError, unknown
 from canter.networks.critic import SCALING
 from canter.networks.network import ENCODERS
@@ -20,7 +21,7 @@ from canter.training.collector import Collector
 REPLAY = "learned.stored."
 """What the names of replay's arrays start with."""
 _OF_THE_MOMENT = "cycles", "key_data", "normalizer.running_return", "learned.memory"
-_CRITIC_STEPS = 10_000
+_CRITIC_STEPS, _GENTLE_RATE = 10_000, 1e-4
 _LEAST_COUNT = 10_000
 """A policy's statistics weigh as much as this many steps, or as those that trained it."""
 
@@ -64,13 +65,9 @@ def freeze(collector: Collector, policy: Policy) -> Policy:
     return Policy(actor, policy.weights | weights, policy.origin)
 
 
-def settings_of(
-    policy: Policy, algorithm: type[Algorithm], preset: Mapping[str, Any]
-) -> dict[str, Any]:
-    """A preset, changed so that its actor is the policy's."""
-    if not isinstance(policy, Policy):
-        raise ConfigError(f"start_from takes a policy, such as load_policy gives, not {policy!r}.")
-    actor, normalize = policy.actor, preset.get("normalize", False)
+def network_settings(policy: Policy, algorithm: type[Algorithm]) -> dict[str, Any]:
+    """Those that give the algorithm the policy's actor, and any critic that it has."""
+    actor = policy.actor
     architecture = vars(actor.architecture) | actor.options
     if architecture.get("n_quantiles") == 1:
         architecture["n_quantiles"] = None
@@ -81,8 +78,21 @@ def settings_of(
     if (critic := actor.architecture.critic) and critic.copies:
         widths = dict(zip(algorithm.net_arch_keys, (own["net_arch"], critic.hidden), strict=False))
         own |= {"net_arch": widths, "n_critics": critic.copies, "n_quantiles": critic.outputs}
-    own |= {"actor_starts": None if critic else _CRITIC_STEPS}
-    own = {name: value for name, value in own.items() if name in algorithm.names()}
+    return {name: value for name, value in own.items() if name in algorithm.names()}
+
+
+def preset_for(
+    policy: Policy, algorithm: type[Algorithm], preset: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A preset, changed to go on from the policy without undoing what that has learned."""
+    if not isinstance(policy, Policy):
+        raise ConfigError(f"start_from takes a policy, such as load_policy gives, not {policy!r}.")
+    actor, normalize = policy.actor, preset.get("normalize", False)
+    own = network_settings(policy, algorithm)
+    if "actor_starts" in algorithm.names() and not actor.critic:
+        own["actor_starts"] = _CRITIC_STEPS
+    if issubclass(algorithm, OnPolicy):
+        own["learning_rate"] = _GENTLE_RATE
     rewards = normalize["rewards"] if isinstance(normalize, Mapping) else normalize
     return {
         **preset,
