@@ -13,6 +13,7 @@ from benchmarks import (
     sb3,
     search,
     tasks,
+    time_to_score,
     together,
     training,
     tuning,
@@ -34,6 +35,7 @@ CASES = {
         tuning,
         rescue,
         together,
+        time_to_score,
     )
     for name in module.CASES
 }

@@ -15,16 +15,19 @@ class Finished(NamedTuple):
     megabytes: float
 
 
-def run_python(*arguments: str, cache: str, cwd: str | None = None) -> Finished:
-    """`cache` is the folder of JAX's compilation cache: empty for a cold run."""
-    cached = {
+def cached_in(cache: str) -> dict[str, str]:
+    """The environment with that folder as JAX's compilation cache: empty for a cold run."""
+    return os.environ | {
         "JAX_COMPILATION_CACHE_DIR": cache,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",
     }
+
+
+def run_python(*arguments: str, cache: str, cwd: str | None = None) -> Finished:
     with tempfile.TemporaryFile("w+") as log:
         launched = time.time()
         process = subprocess.Popen(
-            [sys.executable, *arguments], stdout=log, stderr=log, env=os.environ | cached, cwd=cwd
+            [sys.executable, *arguments], stdout=log, stderr=log, env=cached_in(cache), cwd=cwd
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.time() - launched

@@ -189,3 +189,12 @@ def test_a_policy_of_format_2_still_gives_the_same_distribution():
     _, memory = policy.step(observation, action_mask=[1, 1, 1])
     shown = policy.distribution(observation, memory, action_mask=[1, 0, 1])
     assert shown.probabilities == pytest.approx([0.651011, 0.0, 0.348989], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["advised", "options", "heads", "graph"])
+def test_a_policy_of_format_3_still_gives_the_same_outputs(name):
+    folder = Path(__file__).with_name("data") / "format_3"
+    observation, wanted = json.loads((folder / "outputs.json").read_text())[name]
+    shown = load_policy(folder / f"{name}.safetensors").distribution(observation)
+    outputs = shown.probabilities if shown.values is None else shown.values
+    assert outputs == pytest.approx(wanted, abs=1e-6)

@@ -212,7 +212,13 @@ def test_a_script_loads_sb3s_files_and_trains_on(tmp_path, caplog):
     assert "Optimisers are new" in caplog.text
     wanted = model.policy.get_distribution(torch.tensor(seen)).distribution.probs.detach()
     np.testing.assert_allclose(loaded.policy.distribution(seen).probabilities, wanted, atol=1e-6)
-    assert loaded.agent.value(seen[0]) == pytest.approx(value(model, seen[0]), abs=1e-5)
+    raw_value = (
+        loaded.agent.value(seen[0]) * loaded.agent._run.collector.state.normalizer.reward_scale
+    )
+    assert raw_value == pytest.approx(value(model, seen[0]), abs=1e-5)
+    assert "normalizer.returns.mean" in loaded.get_parameters()
+    with pytest.raises(ConfigError, match="statistics of its own"):
+        sb3.PPO("MlpPolicy", sb3.VecNormalize(raw), n_steps=8).set_env(ours)
     loaded.save(tmp_path / "ours")
     with pytest.raises(ConfigError, match="cannot be joined"):
         import_policy(tmp_path / "ours")

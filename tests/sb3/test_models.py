@@ -180,6 +180,17 @@ def test_each_call_of_learn_has_new_episodes_and_its_own_schedule():
     assert not np.allclose(*starts, atol=0.01)
 
 
+def test_what_a_model_does_otherwise_than_it_was_asked_it_says(caplog):
+    model = ppo(device="cuda")
+    assert model.agent.device.platform == "gpu" or "learns on the CPU" in caplog.text
+    model.get_env().norm_reward = False
+    model.learn(0)
+    assert "goes on normalising as it began" in caplog.text
+    model.get_env().training = False
+    with pytest.raises(ConfigError, match="cannot be frozen"):
+        model.learn(1)
+
+
 def test_replay_is_saved_apart_and_survives_a_new_env(tmp_path):
     noise = sb3.NormalActionNoise(np.zeros(1), 0.1 * np.ones(1))
     model = sb3.SAC("MlpPolicy", pendulums(), action_noise=noise, seed=0, **SMALL_SAC).learn(20)

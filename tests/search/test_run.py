@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from canter.sb3 import zoo_config
 from canter.search import ARS, Search
 from canter.search.plan import METHODS, split_settings
 from tests.cli.test_commands import canter
+from tests.probes import ROOT
 from tests.search.test_objective import Line
 
 pytest.importorskip("neat")
@@ -108,3 +110,9 @@ def test_bad_settings_leave_no_folder(tmp_path):
         with pytest.raises(ConfigError, match=message):
             Search(method, Line, run_dir=tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_search_of_format_1_resumes(tmp_path):
+    shutil.copytree(ROOT / "tests/data/search_1", tmp_path / "run")
+    with Search.resume(tmp_path / "run") as search:
+        assert (search.candidates, search.run().candidates) == (12, 20)

@@ -5,7 +5,7 @@ import pytest
 import canter
 from canter import Agent, ConfigError, tasks
 from tests.algorithms.small import SMALL
-from tests.probes import Sampled, every_action, every_observation
+from tests.probes import ROOT, Sampled, every_action, every_observation
 
 
 def balance(observation):
@@ -102,3 +102,8 @@ def test_a_minari_data_set_gives_the_same_steps(tmp_path, monkeypatch):
         np.testing.assert_equal([read.observation, read.action], [ours.observation, ours.action])
     with pytest.raises(ConfigError, match="pole/other-v0"):
         as_episodes("pole/other-v0")
+
+
+def test_episodes_of_format_1_open():
+    episodes = tasks.load_episodes(ROOT / "tests/data/episodes_1.safetensors")
+    assert [each.observation["observation"].tolist() for each in episodes] == [[14, 15]] * 2

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 from gymnasium.spaces import Box
 
 from canter.algorithms import find_algorithm
@@ -17,6 +18,7 @@ from canter.sb3.vec_env import VecEnv
 from canter.spaces import is_image
 from canter.training.transfer import network_settings
 
+_log = logging.getLogger("canter")
 _FAMILIES = {"a2c": "ppo", "ddpg": "td3"}
 """SB3's files of these do not always tell them apart."""
 
@@ -45,11 +47,28 @@ def run_settings(env: VecEnv, gamma: float | None = None) -> dict[str, Any]:
             f"canter normalises every Box but images, so norm_obs_keys is {sorted(keys)}."
         )
     if asked.norm_reward and None not in (gamma, asked.gamma) and gamma != asked.gamma:
-        logging.getLogger("canter").warning(
+        _log.warning(
             "Rewards are normalised with the model's gamma, %s, not with VecNormalize's.", gamma
         )
     observations = asked.norm_obs and not asked.statistics
     return normalization(observations, asked.norm_reward, asked.clip_obs, asked.clip_reward)
+
+
+def check_normalizer(env: VecEnv, run: Mapping[str, Any]) -> None:
+    """Before a model with those settings learns."""
+    if env.normalizer and not env.normalizer.training:
+        raise ConfigError("statistics cannot be frozen while a model learns. Set training=True.")
+    if run_settings(env) != run:
+        _log.warning("The model goes on normalising as it began, %s, whatever its env says.", run)
+
+
+def device_for(name: str) -> str:
+    """As in SB3, a script that asks for CUDA also runs without it."""
+    if not name.startswith("cuda"):
+        return name
+    if jax.default_backend() != "gpu":
+        _log.warning("JAX finds no GPU, so the model learns on the CPU.")
+    return "gpu" if jax.default_backend() == "gpu" else "cpu"
 
 
 def read_any(path: Path, algorithm: str, makers: Mapping[str, Any]) -> model_file.Saved:

@@ -19,7 +19,7 @@ from canter.sb3.archive import find_zip
 from canter.sb3.arguments import VARIANTS, translate
 from canter.sb3.bridge import Bridge
 from canter.sb3.callbacks import as_callback
-from canter.sb3.loading import read_any, run_settings
+from canter.sb3.loading import check_normalizer, device_for, read_any, run_settings
 from canter.sb3.logger import Logger
 from canter.sb3.making import make_vec_env, set_random_seed
 from canter.sb3.vec_env import VecEnv, as_vec_env
@@ -110,10 +110,9 @@ class Model:
                 raise ConfigError("this model has no env. Give one to load or to set_env.")
             algorithm = self._algorithm(self._settings)
             start = None if self._state else self._policy
-            device = "gpu" if self.device.startswith("cuda") else self.device
             run: Any = {
                 "seed": self._next_seed(),
-                "device": device,
+                "device": device_for(self.device),
                 "action_masks": False,
             } | self._run
             agent = Agent(algorithm, self.env.vector, start_from=start, **run)
@@ -143,6 +142,7 @@ class Model:
             self._policy, self._state = agent.policy, agent.get_state(replay=replay)
             self._offset, self._agent = self.num_timesteps, None
             agent.close()
+        self._state = self._state if replay else _without_replay(self._state)
 
     @property
     def num_timesteps(self) -> int:
@@ -179,10 +179,8 @@ class Model:
             as_callback(callback),
         )
         agent, name = self.agent, tb_log_name or type(self).__name__
-        if self.env and self.env.normalizer and not self.env.normalizer.training:
-            raise ConfigError(
-                "statistics cannot be frozen while a model learns. Set training=True."
-            )
+        assert self.env
+        check_normalizer(self.env, self._run)
         if reset_num_timesteps and self.num_timesteps:
             agent.set_state({}, steps=0, seed=self._next_seed())
             self._offset, self._asked, self._policy = 0, 0, None
@@ -249,11 +247,16 @@ class Model:
         new = _vec_env(env)
         layouts = new.vector.observation_layout, new.vector.action_layout
         self.policy.check_fits(*layouts, new.blocks.env_name or "the env")
-        if run_settings(new)["normalize"]["observations"] > self._run["normalize"]["observations"]:
+        asked, own = run_settings(new), self._run["normalize"]["observations"]
+        if own and new.normalizer and new.normalizer.statistics:
+            raise ConfigError("this model has statistics of its own, so its env cannot have SB3's.")
+        if asked["normalize"]["observations"] and not own:
             raise ConfigError(
                 "the env is a VecNormalize, but this model was not trained with one. If it is from "
                 "SB3, give it its statistics with VecNormalize.load(path, env)."
             )
+        if not (self._agent or self._state):  # SB3's file does not say how rewards were scaled.
+            self._run = asked
         self._release(replay=new.num_envs == self.n_envs)
         self.env = new
 
