@@ -8,6 +8,8 @@ import platform
 from benchmarks import (
     command,
     features,
+    gpu,
+    launches,
     rescue,
     runs,
     sb3,
@@ -27,6 +29,8 @@ CASES = {
         training,
         command,
         features,
+        launches,
+        gpu,
         vector,
         runs,
         sb3,

@@ -5,9 +5,10 @@ import statistics
 import tempfile
 
 from benchmarks.process import Finished, run_python
+from canter.sb3.zoo_config import shipped_file
 
 CASES = ["whole-run"]
-CANTER = "-m", "canter", "train", "ppo", "CartPole-v1"
+CANTER = "-m", "canter", "train", "ppo", "CartPole-v1", "--config", str(shipped_file("ppo"))
 ZOO = "-m", "rl_zoo3.train", "--algo", "ppo", "--env", "CartPole-v1"
 
 

@@ -43,6 +43,17 @@ class Sensors(Camera):
         return {"cart": state[:2], "pole": state[2:], "side": int(state[0] > 0), "map": view}
 
 
+class Gauges(Sensors):
+    """The same without the picture."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        del self.observation_space.spaces["map"]
+
+    def observe(self, state: np.ndarray) -> Any:
+        return {"cart": state[:2], "pole": state[2:], "side": int(state[0] > 0)}
+
+
 class Uneven(gymnasium.Wrapper):
     """CartPole, with a step that computes for anything from 0.1 to 1 ms."""
 

@@ -1,18 +1,20 @@
 """The features around training, each beside what SB3 has for it."""
 
 import contextlib
+import functools
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+import warnings
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 import canter
+from benchmarks.envs import Camera, Gauges
+from benchmarks.training import python_backend
 from canter import sb3 as ours
 
 IMAGE, VECTOR = Box(0, 255, (4, 84, 84), np.uint8), Box(-1, 1, (17,))
@@ -37,8 +39,7 @@ class Spaces(gymnasium.Env):
         return self.observation_space.sample(), {}
 
 
-def seconds(function, at_least=0.15):
-    function()
+def seconds(function, at_least=0.1):
     count, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < at_least:
         function()
@@ -110,44 +111,102 @@ def evaluation():
         own.env.close()
 
 
-def startup():
-    def python(*codes):
-        return [
-            lambda code=code: subprocess.run([sys.executable, "-c", code], check=True)
-            for code in codes
-        ]
+def resuming():
+    """SAC with 100,000 steps in replay, of which only the first few are real."""
+    import stable_baselines3 as theirs
 
-    libraries = "canter.sb3", "stable_baselines3"
-    train = (
-        "from {0} import PPO; PPO('MlpPolicy', 'CartPole-v1', n_steps=64).learn(64).save('{0}.zip')"
-    )
-    native = (
-        "from canter import PPO, Agent; "
-        "Agent(PPO(n_steps=64), 'CartPole-v1', backend='serial').learn(64).policy.save('p')"
-    )
-    yield "launch to a first update, saved", *python(native, *map(train.format, libraries))
-    act = "from {0} import PPO; PPO.load('{0}.zip').predict([0, 0, 0, 0])"
+    env, size = "HalfCheetah-v5", 100_000
+    native = canter.Agent(canter.SAC(buffer_size=size), env).learn(1)
+    own, other = (x.SAC("MlpPolicy", env, buffer_size=size).learn(1) for x in (ours, theirs))
+    for agent in (native, own.agent):
+        arrays = agent.get_state(replay=True).items()
+        agent.set_state({k: np.ones_like(x) for k, x in arrays if ".rows." in k})
+
+    def save(model, name):
+        return lambda: (model.save(name), model.save_replay_buffer(f"{name}.pkl"))
+
+    def load(model, name):
+        return lambda: model.load(name, model.env).load_replay_buffer(f"{name}.pkl")
+
+    yield "SAC with replay, save", lambda: native.save("run"), save(own, "a"), save(other, "b")
     yield (
-        "launch to a first action",
-        *python(
-            "import canter; canter.load_policy('p')([0, 0, 0, 0])", *map(act.format, libraries)
-        ),
+        "SAC with replay, resume",
+        lambda: canter.Agent.resume("run", run_dir=None).close(),
+        load(own, "a"),
+        load(other, "b"),
     )
 
 
-CASES = {f"features-{case.__name__}": case for case in (inference, files, evaluation, startup)}
+def export():
+    """Each side checks ONNX Runtime's results on 1,000 observations."""
+    import onnxruntime
+    import torch
+
+    class Deterministic(torch.nn.Module):
+        def __init__(self, policy):
+            super().__init__()
+            self.policy = policy
+
+        def forward(self, x):
+            return self.policy._predict(x, deterministic=True)
+
+    def by_torch(model, space):
+        x = gymnasium.vector.utils.batch_space(space, 1000).sample()
+        module, options = Deterministic(model.policy), {"dynamic_axes": {"x": [0]}, "dynamo": False}
+        torch.onnx.export(module, torch.tensor(x[:1]), "b.onnx", input_names=["x"], **options)
+        onnxruntime.InferenceSession("b.onnx").run(None, {"x": x})
+        model.predict(x, deterministic=True)
+
+    for label, space, own, other in pairs():
+        if not isinstance(space, Dict):
+            write = functools.partial(canter.export_onnx, own.policy, "a.onnx")
+            yield f"{label}, ONNX", write, write, functools.partial(by_torch, other, space)
+
+
+def training():
+    """One cycle of PPO, with four epochs."""
+    import stable_baselines3 as theirs
+    from stable_baselines3.common.env_util import make_vec_env
+
+    for label, kind, env, n_envs, n_steps, batch_size in (
+        ("1 env", "MlpPolicy", "Acrobot-v1", 1, 512, 64),
+        ("1,024 envs", "MlpPolicy", "Acrobot-v1", 1024, 8, 2048),
+        ("a Dict, 8 envs", "MultiInputPolicy", Gauges, 8, 64, 128),
+        ("images, 8 envs", "CnnPolicy", Camera, 8, 16, 64),
+    ):
+        settings, steps = (
+            {"n_steps": n_steps, "batch_size": batch_size, "n_epochs": 4},
+            n_envs * n_steps,
+        )
+        backend = python_backend(env, n_envs)
+        with canter.Agent(canter.PPO(**settings), env, n_envs=n_envs, backend=backend) as native:
+            own = ours.PPO(kind, ours.make_vec_env(env, n_envs), **settings)
+            other = theirs.PPO(kind, make_vec_env(env, n_envs), **settings)
+            models = (
+                functools.partial(x.learn, steps, reset_num_timesteps=False) for x in (own, other)
+            )
+            yield f"a cycle of PPO, {label}", functools.partial(native.learn, steps), *models
+            own.env.close()
+
+
+CASES = {
+    f"features-{case.__name__}": case
+    for case in (inference, files, resuming, export, evaluation, training)
+}
 
 
 def compare(name: str, repeats: int, *, peers: bool) -> None:
     import torch
 
+    warnings.simplefilter("ignore")
     print(f"{'milliseconds':42}{'canter':>10}{'canter.sb3':>12}{'SB3':>10}{'x':>7}{'x':>7}")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for label, native, script, other in CASES[name]():
             rows = []
+            native(), script(), other()
             for _ in range(repeats):
                 rows.append([seconds(native), seconds(script)])
-                for threads in (1, min(2, os.cpu_count()))[: 1 if "launch" in label else 2]:
+                for threads in (1, min(2, os.cpu_count())):
                     torch.set_num_threads(threads)
                     rows[-1].append(seconds(other))
             own, through, *others = (1e3 * statistics.median(x) for x in zip(*rows, strict=True))

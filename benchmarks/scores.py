@@ -6,6 +6,7 @@ Each run has a process and a core to itself. Results are kept, so a stopped comm
 import argparse
 import concurrent.futures
 import fnmatch
+import importlib
 import json
 import logging
 import os
@@ -13,6 +14,7 @@ import queue
 import statistics
 import subprocess
 import sys
+import time
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -40,9 +42,11 @@ def score(name: str, who: str, seed: int) -> dict[str, Any]:
     from canter.algorithms import find_algorithm
     from canter.presets import read_presets
 
+    importlib.import_module("canter.training.agent" if who == "canter" else "stable_baselines3")
     logging.getLogger("canter").setLevel(logging.ERROR)
     row = ROWS[name]
     algorithm, env, settings = row["algorithm"], row["env"], row.get("exactly", row.get("set", {}))
+    start = time.perf_counter()
     config, last, curve = canter.EnvConfig(env, **row.get("config", {})), deque(maxlen=1), []
     if who == "canter":
         chosen = find_algorithm(algorithm)() if "exactly" in row else algorithm
@@ -54,7 +58,10 @@ def score(name: str, who: str, seed: int) -> dict[str, Any]:
                 print(curve, file=sys.stderr, flush=True)
             policy = agent.policy
     else:
-        settings = ({} if "exactly" in row else read_presets(algorithm)[env]) | settings
+        if "sb3_steps" in row:
+            settings = {"steps": row["sb3_steps"]}
+        elif "exactly" not in row:
+            settings = read_presets(algorithm)[env] | settings
         settings |= row.get("sb3_set", {})
         steps = settings.pop("steps")
         model = make_peer(algorithm, env, settings, seed, sbx=False).learn(steps)
@@ -63,8 +70,10 @@ def score(name: str, who: str, seed: int) -> dict[str, Any]:
         def policy(observation: Any) -> Any:
             return model.predict(prepare(observation), deterministic=True)[0]
 
+    seconds = time.perf_counter() - start
     result = canter.evaluate(policy, config, row.get("episodes", EPISODES), seed=seed)
-    return {"steps": steps, "mean": result.mean, "success": result.success_rate, "curve": curve}
+    scores = {"mean": result.mean, "success": result.success_rate, "curve": curve}
+    return {"steps": steps, "seconds": seconds} | scores
 
 
 def run_all(runs: list[Run], results: Path) -> None:
@@ -101,6 +110,9 @@ def table(names: list[str], results: dict[Run, dict[str, Any]]) -> str:
     def number(value: float) -> str:
         return f"{value:,.{2 if abs(value) < 3 else 0}f}".replace("-", "\N{MINUS SIGN}")
 
+    def timed(runs: list[dict[str, Any]]) -> str:
+        return f", in {statistics.median(x['seconds'] for x in runs):.0f} s"
+
     lines = ["| Env | Algorithm | Steps | Seeds | Mean | RL Zoo | SB3 here |", "|---" * 7 + "|"]
     for name in names:
         row = ROWS[name]
@@ -120,6 +132,9 @@ def table(names: list[str], results: dict[Run, dict[str, Any]]) -> str:
             number(row["zoo"]) if "zoo" in row else "",
             "; ".join(number(x["mean"]) for x in theirs),
         ]
+        if "sb3_steps" in row:
+            cells[4] += timed(ours)
+            cells[6] += f" after {row['sb3_steps']:,} steps{timed(theirs)}"
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 

@@ -102,7 +102,9 @@ def canter_learner(case: Case, contender: str, seed: int) -> Any:
         settings["learning_starts"] = filling + 100
     if contender == "canter-variant":
         settings |= case.variant or {}
-    backend = "compiled" if contender == "canter-compiled" else python_backend(case)
+    backend = (
+        "compiled" if contender == "canter-compiled" else python_backend(case.env, case.n_envs)
+    )
     algorithm = getattr(canter, case.algorithm.upper())(**settings)
     agent = canter.Agent(
         algorithm,
@@ -124,16 +126,16 @@ def canter_learner(case: Case, contender: str, seed: int) -> Any:
     return learn
 
 
-def python_backend(case: Case) -> str:
+def python_backend(env: Any, n_envs: int) -> str:
     """What `auto` picks for a Python env, whether or not there is a compiled copy of it."""
     import canter
 
-    if case.n_envs == 1:
+    if n_envs == 1:
         return "serial"
     from canter.envs.build import Recipe
     from canter.envs.vector.probe import timed_probe
 
-    processes = timed_probe(Recipe(canter.EnvConfig(case.env))).best_processes(case.n_envs)
+    processes = timed_probe(Recipe(canter.EnvConfig(env))).best_processes(n_envs)
     return "process" if processes > 1 else "serial"
 
 
@@ -143,7 +145,7 @@ def fill_replay(agent: Any, steps: int) -> None:
 
     twin = canter.Agent(agent.algorithm, "Pendulum-v1", seed=agent.seed, backend="compiled")
     source, collector = twin.learn(steps)._run.collector, agent._run.collector
-    collector.state, collector.cycles, agent._requested = source.state, source.cycles, steps
+    collector.state, collector.cycles, agent._run.requested = source.state, source.cycles, steps
 
 
 def peer_learner(case: Case, contender: str, seed: int) -> Any:

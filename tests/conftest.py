@@ -1,7 +1,9 @@
 import gc
 import importlib.metadata
 import os
+import signal
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,9 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
     # Most of the tests' time goes on compiling, which XLA's older code generator does in a third.
     flags = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
     os.environ.setdefault("XLA_FLAGS", f"{flags} --xla_cpu_parallel_codegen_split_count=1")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+# Importing RL Zoo would replace Gymnasium's TimeLimit for every later test.
+sys.modules["rl_zoo3.gym_patches"] = types.ModuleType("rl_zoo3.gym_patches")
 gc.set_threshold(50_000, 20, 100)  # With torch and JAX loaded, a full collection takes 0.3 s.
 
 

@@ -17,6 +17,7 @@ from canter.networks.decoder import Decoder
 from canter.networks.gaussian import GaussianCategorical
 from canter.networks.network import Architecture
 from canter.networks.preprocessor import Preprocessor
+from canter.policy_file import FORMAT_VERSION
 from canter.spaces import Layout
 from tests.probes import assert_exactly_in
 from tests.strategies import spaces
@@ -110,8 +111,8 @@ def test_every_cut_and_every_flipped_bit_is_noticed(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    safetensors.numpy.save_file({}, path, {"canter": json.dumps({"format": 3})})
-    with pytest.raises(PolicyFileError, match=r"format 3.*Upgrade"):
+    safetensors.numpy.save_file({}, path, {"canter": json.dumps({"format": FORMAT_VERSION + 1})})
+    with pytest.raises(PolicyFileError, match=f"format {FORMAT_VERSION + 1}.*Upgrade"):
         load_policy(path)
 
 

@@ -1,7 +1,8 @@
 """The errors that canter raises on purpose. Each says what was wrong and the way out."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class CanterError(Exception):
@@ -38,6 +39,17 @@ class WorkerError(CanterError, RuntimeError):
 
 class DivergedError(CanterError, ArithmeticError):
     """Training made the weights NaN or infinite."""
+
+
+@contextlib.contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """A `ConfigError` within starts with its source, such as a file, unless that is None."""
+    try:
+        yield
+    except ConfigError as error:
+        if source is None:
+            raise
+        raise ConfigError(f"{source}: {error}") from None
 
 
 def missing_extra(what: str, extra: str) -> MissingExtraError:

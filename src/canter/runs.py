@@ -181,8 +181,11 @@ def _versions() -> dict[str, str]:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """The settings of a config file, without what only describes the run that wrote it."""
-    config = read_yaml(path)
+    return settings_in(read_yaml(path), path)
+
+
+def settings_in(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    """What a config file holds, without what only describes the run that wrote it."""
     version = config.pop("format", CONFIG_FORMAT)
     if version != CONFIG_FORMAT:
         raise ConfigError(

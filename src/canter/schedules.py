@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from canter.arrays import Scalar
-from canter.errors import ConfigError
+from canter.errors import ConfigError, blaming
 from canter.settings import Count, NonNegative, Positive, Settings, checked
 
 
@@ -66,10 +66,8 @@ def parse_schedule(name: str, value: Any) -> Schedule:
         return Linear(checked(name, value.removeprefix("lin_"), Positive))
     if isinstance(value, Mapping) and {"start", "values"} & value.keys():
         kind: Any = Linear if "start" in value else Curve
-        try:
+        with blaming(name):
             return kind(**{str(key): item for key, item in value.items()})
-        except ConfigError as error:
-            raise ConfigError(f"{name}: {error}") from None
     if callable(value) or isinstance(value, Mapping):
         raise ConfigError(
             f"{name} cannot be {value!r}. Give a number or a schedule: "

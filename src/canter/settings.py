@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Self, TypeAlias
 
 import msgspec
@@ -88,3 +88,22 @@ def as_data(value: Any) -> Any:
         return list(map(as_data, value))
     value = reference(value) if callable(value) else value
     return unwritable(value) if callable(value) else msgspec.to_builtins(value)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, mapping by mapping. Neither is changed."""
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both else value
+    return result
+
+
+def nested(changes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Values under names such as `env.kwargs.g` as mappings, each laid over those before."""
+    result: dict[str, Any] = {}
+    for name, value in changes:
+        for key in reversed(name.split(".")):
+            value = {key: value}
+        result = merged(result, value)
+    return result

@@ -85,7 +85,7 @@ class Layout:
     def fits(self, other: "Layout") -> bool:
         """Whether a network built for one reads the other: bounds and precision may differ,
         and where a picture has its channels.
-        ."""
+        """
         return self._signature() == other._signature()
 
     def in_own_order(self, leaves: Sequence[Array]) -> Leaves:

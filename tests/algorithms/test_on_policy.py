@@ -54,7 +54,7 @@ def test_the_learner_replays_a_recurrent_actor_exactly():
 def test_recurrent_minibatches_hold_each_step_once_in_its_sequence(steps, batch_size):
     rows = jax.numpy.arange(steps * 3)
     data = Batch((rows,), rows, rows, rows, rows, None, None, rows, rows[:, None])
-    batches = PPO(batch_size=batch_size)._minibatches(data, 3, jax.random.key(0))
+    batches = PPO(batch_size=batch_size)._shuffled(data, 3, jax.random.key(0))
     counts = (
         np.ones(batches.value.shape, bool) if batches.counts is None else np.array(batches.counts)
     )

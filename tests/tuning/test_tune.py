@@ -45,7 +45,7 @@ def test_from_settings_that_learn_nothing_it_finds_ones_that_do(name, tmp_path):
     assert result.trials[0].changes == {}
     assert result.trials[0].score < -0.25 < result.score
     assert result.algorithm.learning_rate == canter.Linear(3e-3, 3e-3, steps=1)
-    saved = combine(type(poor), list(read_layers(tmp_path / "best.yaml", [])))
+    saved = combine(name, dict, list(read_layers(tmp_path / "best.yaml", [])))
     with Agent(name, result.env, **saved) as agent:
         assert (agent.algorithm, agent.planned_steps) == (result.algorithm, 1500)
 

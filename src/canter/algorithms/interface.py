@@ -115,6 +115,10 @@ class Algorithm(NetworkSettings, abc.ABC):
     def tolerates_lag(self) -> bool:
         """Whether envs may be stepped by an actor one update old, while that update runs."""
 
+    def minibatches(self, task: Task) -> tuple[int, int]:
+        """How many an update learns from at most, and the rows of each."""
+        return 1, task.n_envs * self.rollout_length
+
     @property
     def info_keys(self) -> tuple[str, ...]:
         """The entries of each step's info that `update` needs."""

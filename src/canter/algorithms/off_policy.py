@@ -98,6 +98,10 @@ class OffPolicy(Algorithm):
     def tolerates_lag(self) -> bool:
         return True
 
+    def minibatches(self, task: Task) -> tuple[int, int]:
+        steps = task.n_envs * self.rollout_length
+        return steps if self.gradient_steps < 0 else self.gradient_steps, self.batch_size
+
     @property
     def info_keys(self) -> tuple[str, ...]:
         return self.replay.info_keys

@@ -43,6 +43,10 @@ class PPO(OnPolicy):
     def rule(self) -> Any:
         return optax.scale_by_adam(eps=1e-5)
 
+    def minibatches(self, task: Task) -> tuple[int, int]:
+        size = task.n_envs * self.n_steps
+        return self.n_epochs * -(-size // self.batch_size), min(size, self.batch_size)
+
     def loss(
         self, weights: Weights, task: Task, batch: Batch, clock: Clock
     ) -> tuple[Scalar, Array]:
@@ -96,7 +100,7 @@ class PPO(OnPolicy):
                 rows = jax.lax.cond(epoch > 0, refreshed, lambda _: data, carry[0])
             if self.batch_size >= len(data.value):
                 return epoch + 1, learn_batch(carry, rows._replace(memory=state.memory))[0]
-            batches = self._minibatches(rows, task.n_envs, jax.random.fold_in(key, epoch))
+            batches = self._shuffled(rows, task.n_envs, jax.random.fold_in(key, epoch))
             return epoch + 1, jax.lax.scan(learn_batch, carry, batches)[0]
 
         start = state.weights, jnp.zeros(len(_MEANS), jnp.float32), jnp.int32(0), jnp.bool(False)
@@ -108,7 +112,7 @@ class PPO(OnPolicy):
         metrics["clip_range"] = clock.value(self.clip_range)
         return state, metrics | self.metrics(task, state, data, clock)
 
-    def _minibatches(self, data: Batch, n_envs: int, key: Array) -> Batch:
+    def _shuffled(self, data: Batch, n_envs: int, key: Array) -> Batch:
         """The rows, cut into sequences and shuffled into (n_batches, rows). Without an LSTM, a
         sequence is one step. Short sequences and a short last minibatch are padded.
         """

@@ -8,8 +8,8 @@ from typing import Any
 
 from canter import runs
 from canter.cli.settings import env_config, eval_env_config
-from canter.envs.config import merged
 from canter.errors import ConfigError
+from canter.settings import merged
 from canter.training.agent import Agent, learn_together
 from canter.training.progress import show_progress
 from canter.training.reports import Report

@@ -8,10 +8,10 @@ from typing import Any
 
 from canter import runs
 from canter.cli.settings import combine, env_config, read_layers
-from canter.envs.config import merged
 from canter.errors import ConfigError
 from canter.search.plan import find_method, split_settings
 from canter.search.run import Search, SearchReport
+from canter.settings import merged
 from canter.training.progress import Bar, show_score
 
 _PARTS = 1000

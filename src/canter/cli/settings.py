@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from canter.envs.config import EnvConfig, merged, nested
-from canter.errors import ConfigError
+from canter.envs.config import EnvConfig
+from canter.errors import ConfigError, blaming
 from canter.files import parse_yaml
-from canter.runs import announce_imports, network_modules, read_config
+from canter.runs import announce_imports, network_modules, settings_in
 from canter.sb3 import zoo_config
 from canter.sb3.zoo_envs import qualified
+from canter.settings import merged, nested
 
 if TYPE_CHECKING:
     from canter.algorithms.interface import Algorithm
@@ -30,14 +31,14 @@ def read_layers(
         theirs = zoo_config.is_zoo_file(data)
         yield (
             str(config),
-            _zoo_layer(config, data, env, algorithm) if theirs else read_config(config),
+            _zoo_layer(config, data, env, algorithm) if theirs else settings_in(data, config),
         )
     if assignments:
         yield "--set", nested(map(_assignment, assignments))
 
 
 def _zoo_layer(path: Path, data: dict[str, Any], env: str | None, algorithm: str) -> dict[str, Any]:
-    try:
+    with blaming(path):
         if env is None:
             raise ConfigError("its entries are by env, so name one with --env.")
         entry = zoo_config.Entry.parse(zoo_config.find_entry(data, env), env)
@@ -47,8 +48,6 @@ def _zoo_layer(path: Path, data: dict[str, Any], env: str | None, algorithm: str
         from canter.sb3.zoo_settings import settings_of
 
         return settings_of(entry, algorithm, path) | {"env": entry.env_section()}
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
 
 
 def _assignment(assignment: str) -> tuple[str, Any]:
@@ -68,10 +67,8 @@ def env_config(layers: Sequence[Layer], env: str | None, key: str = "env") -> En
         if not isinstance(section, Mapping):
             raise ConfigError(f"{source}: {key} cannot be {section!r}. Expected an id or settings.")
         sections = merged(sections, section) | ({} if env is None else {"id": env})
-        try:
+        with blaming(source):
             config = EnvConfig.from_dict(sections)
-        except ConfigError as error:
-            raise ConfigError(f"{source}: {error}") from None
     return config if layers else EnvConfig(env)
 
 
@@ -99,10 +96,8 @@ def combine(
             raise ConfigError(f"{source} holds settings for {named}, not for {name}.")
         own = {k: v for k, v in layer.items() if k not in ("algorithm", "env", "eval_env")}
         settings = merged(settings, own)
-        try:
+        with blaming(source):
             check(settings)
-        except ConfigError as error:
-            raise ConfigError(f"{source}: {error}") from None
     return settings
 
 

@@ -12,8 +12,6 @@ from typing import Any
 from canter import runs
 from canter.algorithms import find_algorithm
 from canter.cli.settings import read_layers, read_run
-from canter.errors import ConfigError
-from canter.files import read_yaml
 from canter.training.progress import Bar, show_score
 from canter.tuning.judges import TrialReport
 from canter.tuning.options import StudySettings
@@ -41,14 +39,7 @@ def tune(
     )
     settings, described, eval_env = read_run(algorithm, env, layers, given)
     held = dict(layers).get("--set", {}) | given
-    try:
-        study = Study(
-            name, described, eval_env, settings, held, space and read_yaml(space), options
-        )
-    except ConfigError as error:
-        raise ConfigError(
-            f"{space}: {error}" if space and "space" in str(error) else error
-        ) from None
+    study = Study(name, described, eval_env, settings, held, space, options)
     folder = out or find_folder(Path("studies"), env, study.definition)
     with runs.removed_if_empty(folder, out is None), Bar(options.trials, "starting") as bar:
         progress = _Progress(study, folder, bar)

@@ -1,7 +1,7 @@
 """The description of an env, from which every copy of it is built."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, field
 from pathlib import Path, PurePath
 from types import MappingProxyType
@@ -12,7 +12,7 @@ import numpy as np
 from canter.arrays import detached
 from canter.errors import ConfigError
 from canter.importing import UNWRITABLE, module_of, reference, unwritable
-from canter.settings import Count, Settings
+from canter.settings import Count, Settings, merged
 
 _TUPLE, _PATH = "python_tuple", "python_path"
 
@@ -187,25 +187,6 @@ class EnvConfig(Settings):
 
 def _unpickle(fields: dict[str, Any]) -> EnvConfig:
     return EnvConfig(**fields)
-
-
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it, mapping by mapping. Neither is changed."""
-    result = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        result[key] = merged(base[key], value) if both else value
-    return result
-
-
-def nested(changes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Values under names such as `env.kwargs.g` as mappings, each laid over those before."""
-    result: dict[str, Any] = {}
-    for name, value in changes:
-        for key in reversed(name.split(".")):
-            value = {key: value}
-        result = merged(result, value)
-    return result
 
 
 def without_text(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -118,7 +118,7 @@ class Traced:
     __add__, __radd__ = _operator("Add", np.add)
     __sub__, __rsub__ = _operator("Sub", np.subtract)
     __mul__, __rmul__ = _operator("Mul", np.multiply)
-    __truediv__ = _operator("Div", np.divide)[0]
+    __truediv__, __rtruediv__ = _operator("Div", np.divide)
     __gt__ = _operator("Greater", np.greater)[0]
     __eq__ = _operator("Equal", np.equal)[0]
     __matmul__ = dot = _operator("MatMul", np.matmul)[0]

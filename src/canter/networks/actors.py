@@ -16,7 +16,7 @@ from canter.networks.noise import Noise
 from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Shapes, Weights
 
-_FORBIDDEN = -1e30
+FORBIDDEN = -1e30
 """The logit or value of a masked action. Infinity would make NaNs in an entropy."""
 
 
@@ -90,7 +90,7 @@ class Actor(abc.ABC):
         xp, allowed = scores.__array_namespace__(), features[-1] != 0
         if self.n_continuous:
             allowed = xp.concat([xp.ones((len(scores), self.n_continuous), bool), allowed], axis=1)
-        return xp.where(allowed, scores, _FORBIDDEN)
+        return xp.where(allowed, scores, FORBIDDEN)
 
     @abc.abstractmethod
     def mode(self, output: Array) -> Array:
@@ -174,5 +174,5 @@ class Greedy(Actor):
         return np.where((action == self.mode(output))[:, 0], np.float32(0), -np.inf)
 
     def parameters(self, weights: Weights, output: Array) -> dict[str, Array]:
-        values = np.where(output == np.float32(_FORBIDDEN), -np.inf, output)
+        values = np.where(output == np.float32(FORBIDDEN), -np.inf, output)
         return {"probabilities": one_hot_of_highest(output), "values": values}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from canter.arrays import Array, Leaves, chosen, one_hot_of_highest
-from canter.networks.actors import Greedy
+from canter.networks.actors import FORBIDDEN, Greedy
 from canter.networks.weights import Weights
 
 
@@ -44,7 +44,7 @@ class Hierarchical(Greedy):
     def available(self, scores: Array, features: Leaves) -> Array:
         """The scores of the options, with those of other modes lowest."""
         own = features[self.leaf].dot(self._membership) > 0
-        return scores.__array_namespace__().where(own, scores, -1e30)
+        return scores.__array_namespace__().where(own, scores, FORBIDDEN)
 
     def __call__(
         self, weights: Weights, features: Leaves, memory: Array | None = None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from canter.envs.vector import cores, worker
 from canter.errors import CanterError, WorkerError
 
-READY = "ready"
+_READY = "ready"
 
 
 class Lost(NamedTuple):
@@ -22,18 +22,23 @@ class Lost(NamedTuple):
 class Pool(abc.ABC):
     """Each worker holds one object, made by a function, and runs its methods one at a time.
 
-    A worker's first reply is `READY`. The object has a `close` method.
+    The object has a `close` method.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.idle: list[int] = []
+        """Workers that have started. Take one out to use it, and put it back afterwards."""
         self._losses = 0
 
     @abc.abstractmethod
     def send(self, number: int, method: str, *arguments: Any) -> None: ...
 
-    def wait(self) -> tuple[int, Any]:
-        """The next reply, and who gave it. An error in a worker is raised here."""
+    def wait(self) -> tuple[int, Any] | None:
+        """The next reply and who gave it, or None if only `idle` has changed.
+
+        An error in a worker is raised here.
+        """
         number, reply = self._next()
         if isinstance(reply, Lost):
             self._losses += 1
@@ -41,11 +46,17 @@ class Pool(abc.ABC):
                 raise WorkerError(
                     f"{self._losses} workers died with no result. Of the last, {reply.reason}"
                 )
-            return number, reply
+            if number not in self.idle:
+                return number, reply
+            self.idle.remove(number)
+            return None
         succeeded, result = reply
         if not succeeded:
             raise result
-        return number, result
+        if result != _READY:
+            return number, result
+        self.idle.append(number)
+        return None
 
     def note_progress(self) -> None:
         """Something has been finished, so the workers that died before are forgiven."""
@@ -65,7 +76,7 @@ class Inline(Pool):
     def __init__(self, make: Callable[[], Any]) -> None:
         super().__init__(1)
         self._object = make()
-        self._calls: collections.deque[Callable[[], Any]] = collections.deque([lambda: READY])
+        self._calls: collections.deque[Callable[[], Any]] = collections.deque([lambda: _READY])
 
     def send(self, number: int, method: str, *arguments: Any) -> None:
         self._calls.append(lambda: getattr(self._object, method)(*arguments))
@@ -95,7 +106,7 @@ class Servant:
         cores.keep_to(n_cores)
         os.environ.setdefault("PJRT_NPROC", str(n_cores))  # The size of XLA's thread pool.
         self._object = worker.unpack(*packed)()
-        return READY
+        return _READY
 
     def close(self) -> None:
         if self._object:

@@ -10,8 +10,9 @@ _SHARED = {"ddpg": "td3", "tqc": "sac"}
 
 
 def read_presets(algorithm: str) -> dict[str, Any]:
-    path = Path(__file__).with_name(f"{_SHARED.get(algorithm, algorithm)}.yaml")
-    return read_yaml(path) if path.exists() else {"vectors": {}}
+    path = Path(__file__).with_name(f"{algorithm}.yaml")
+    shared = read_presets(_SHARED[algorithm]) if algorithm in _SHARED else {"vectors": {}}
+    return shared | (read_yaml(path) if path.exists() else {})
 
 
 def find_preset(

@@ -1,11 +1,13 @@
 # `vectors`, `images` and `atari` serve every env that has no entry of its own.
 vectors:
   steps: 200_000
+  n_envs: 8
   normalize: {observations: true, rewards: false}
   learning_rate: {start: 1e-3, end: 1e-4}
   buffer_size: 100_000
   learning_starts: 1000
   batch_size: 128
+  gradient_steps: 8
   target_update_interval: 500
   exploration_fraction: 0.2
   n_steps: 3

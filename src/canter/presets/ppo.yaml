@@ -1,11 +1,14 @@
 # `vectors`, `images` and `atari` serve every env that has no entry of its own.
-vectors:
+vectors: &vectors
   steps: 500_000
-  n_envs: 8
+  n_envs: 16
   normalize: true
-  n_steps: 256
+  n_steps: 64
   batch_size: 128
+  n_epochs: 8
+  gae_lambda: 0.9
   learning_rate: {start: 1e-3}
+  log_std_init: -0.5
 
 images:
   steps: 1_000_000
@@ -31,12 +34,12 @@ atari:
 CartPole-v1:
   steps: 100_000
   n_envs: 8
+  normalize: true
   n_steps: 32
   batch_size: 256
-  n_epochs: 20
   gamma: 0.98
   gae_lambda: 0.8
-  learning_rate: {start: 1e-3}
+  learning_rate: {start: 5e-3}
   clip_range: {start: 0.2}
 
 Pendulum-v1:
@@ -49,13 +52,14 @@ Pendulum-v1:
   learning_rate: {start: 1e-3}
 
 Acrobot-v1:
-  steps: 500_000
+  steps: 1_000_000
   n_envs: 16
   normalize: true
-  n_steps: 256
-  batch_size: 128
-  n_epochs: 4
-  gae_lambda: 0.94
+  n_steps: 64
+  batch_size: 256
+  n_epochs: 6
+  ent_coef: 0.005
+  learning_rate: {start: 1.5e-3}
 
 MountainCar-v0:
   steps: 1_000_000
@@ -66,25 +70,26 @@ MountainCar-v0:
   gae_lambda: 0.98
 
 MountainCarContinuous-v0:
-  steps: 300_000
-  n_envs: 16
+  steps: 100_000
+  n_envs: 32
   normalize: true
-  n_steps: 256
-  batch_size: 128
-  gamma: 0.999
-  gae_lambda: 0.98
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 8
+  gamma: 0.997
+  gae_lambda: 0.995
+  learning_rate: {start: 1.5e-3}
+  use_sde: true
+  sde_sample_freq: 32
+  log_std_init: -0.5
+  ortho_init: false
 
 LunarLander-v3: &lander
-  steps: 1_000_000
-  n_envs: 16
-  normalize: true
-  n_steps: 256
-  batch_size: 128
-  n_epochs: 4
-  gamma: 0.999
-  gae_lambda: 0.98
-  ent_coef: 0.01
-  learning_rate: {start: 1e-3}
+  <<: *vectors
+  gamma: 0.997
+  gae_lambda: 0.97
+  ent_coef: 0.005
+  learning_rate: {start: 2e-3}
 
 LunarLanderContinuous-v3: *lander
 
@@ -109,7 +114,7 @@ CarRacing-v3:
   net_arch: [256]
   activation_fn: relu
 
-Hopper-v5: &hopper
+Hopper-v5:
   steps: 1_000_000
   n_envs: 32
   normalize: true
@@ -118,9 +123,10 @@ Hopper-v5: &hopper
   log_std_init: -0.5
 
 HalfCheetah-v5:
-  <<: *hopper
-  gamma: 0.98
-  gae_lambda: 0.92
+  <<: *vectors
+  steps: 1_000_000
+  batch_size: 256
+  gamma: 0.97
   log_std_init: -1
 
 Walker2d-v5:

@@ -1,10 +1,16 @@
 # For TD3 and DDPG. `vectors` and `images` serve every env that has no entry of its own.
 vectors:
-  steps: 100_000
-  normalize: {observations: true, rewards: false}
+  steps: 300_000
+  n_envs: 8
+  normalize: true
   learning_starts: 1000
+  batch_size: 128
+  tau: 0.02
+  train_freq: 4
+  gradient_steps: 16
+  n_steps: 2
   action_noise: normal
-  net_arch: [256, 256]
+  net_arch: [128, 128]
 
 images:
   steps: 100_000

@@ -130,7 +130,7 @@ class _Conversion:
                 _named("critic", [first._replace(weight=inputs.rearranged(first.weight)), *rest])
                 for first, *rest in critics.copies
             ]
-            weights |= named_for_a_policy(own, heads)
+            weights |= named_for_a_policy(own if heads else {}, heads)
         if head.log_std is not None:
             weights[LOG_STD] = np.broadcast_to(head.log_std, actor.shapes[LOG_STD])
         if {name: x.shape for name, x in weights.items()} != actor.policy_shapes:

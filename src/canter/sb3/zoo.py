@@ -12,7 +12,6 @@ from typing import Any
 
 from canter import runs, sb3
 from canter.envs import registry
-from canter.envs.config import merged
 from canter.errors import ConfigError
 from canter.files import write_atomically, write_yaml
 from canter.importing import find_callable
@@ -29,6 +28,7 @@ from canter.sb3.vec_wrappers import VecFrameStack, VecNormalize
 from canter.sb3.zoo_config import Entry, find_entry, read_file, shipped_file
 from canter.sb3.zoo_settings import build
 from canter.seeds import fresh_seed
+from canter.settings import merged
 from canter.spaces import Layout
 
 _REPLAY = "replay_buffer.pkl"

@@ -14,7 +14,7 @@ import numpy as np
 from canter import runs
 from canter.envs.monitor import Episode, success_rate
 from canter.errors import ConfigError
-from canter.evaluation import Evaluation, evaluate
+from canter.evaluation import Evaluation
 from canter.networks.graph import GraphForm
 from canter.normalizer import Moments, Normalizer
 from canter.policy import Policy, load_policy
@@ -22,11 +22,11 @@ from canter.schedules import Clock
 from canter.search.method import Method
 from canter.search.objective import Batch, Objective
 from canter.search.plan import SearchPlan, make_plan
-from canter.seeds import Stream, env_seeds, global_generators_preserved
+from canter.seeds import Stream, env_seeds
 from canter.signals import signals_deferred
 from canter.training import saved_run
 from canter.training.checkpoint_file import CheckpointFile
-from canter.training.evaluator import History
+from canter.training.evaluator import Evaluator, History
 from canter.training.reports import Report
 from canter.training.run_folder import RunFolder
 from canter.training.runtime import prepare_jax
@@ -109,6 +109,9 @@ class Search:
         self.plan = dataclasses.replace(
             plan, objective=dataclasses.replace(plan.objective, backend=backend)
         )
+        episodes = plan.search.eval_episodes
+        self._evaluator = Evaluator(plan.env, episodes, objective.seed, episodes)
+        resources.callback(self._evaluator.close)
         self._searcher = plan.method.start(objective)
         objective.prepare(self._searcher.size * plan.objective.episodes)
         self.candidates = self.steps = 0
@@ -202,8 +205,7 @@ class Search:
     def _evaluate(self, policy: Policy, purpose: int) -> Evaluation:
         """The episodes that choose the winner are not those that it is then scored on."""
         seed = env_seeds(self.objective.seed, Stream.EVALUATION_ENVS, 1, purpose)[0]
-        with global_generators_preserved():
-            return evaluate(policy, self.plan.env, self.plan.search.eval_episodes, seed=seed)
+        return self._evaluator(policy, seed)
 
     def _record(self, report: SearchReport, episodes: list[Episode], *, row: bool) -> None:
         if not (folder := self._folder):

@@ -15,9 +15,9 @@ from canter.replay.buffer import physical_memory, size_in_bytes
 from canter.training import learner
 from canter.training.collector import Collector
 from canter.training.compiled import CompiledCollector
+from canter.training.devices import choose_device, cpu_seconds, has_room
 from canter.training.host import HostCollector
 from canter.training.plan import Plan, uses_hindsight
-from canter.training.runtime import find_device, has_room
 from canter.training.staged import Staged
 
 _log = logging.getLogger("canter")
@@ -26,19 +26,23 @@ _PROCESS_BYTES = 600e6
 
 def open_collector(plan: Plan, resources: contextlib.ExitStack) -> Collector:
     run, seed = plan.run, plan.run.seed or 0
-    device = find_device(run.device, compiled=plan.compiled is not None)
+    device = choose_device(plan)
     state = learner.start(plan.task, plan.algorithm, seed, normalize_rewards=run.normalize.rewards)
     replay = state.learned.stored if isinstance(plan.algorithm, OffPolicy) else None
     roomy = has_room(device, size_in_bytes(replay))
     if plan.compiled:
         if not roomy:
             _log.warning("Training on the CPU, since replay would not fit on the %s.", device)
-            device = find_device("cpu", compiled=True)
+            device = choose_device(plan.with_settings(device="cpu"))
         say_if_copied(plan)
         return CompiledCollector(plan.task, plan.algorithm, state, device, plan.compiled, seed)
     goals = resources.enter_context(Goals(plan.env)) if uses_hindsight(plan.algorithm) else None
     staged = Staged(plan.algorithm, goals) if goals or not roomy else None
-    envs = open_envs(Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps)
+    beside = plan.algorithm.tolerates_lag and device.platform == "cpu" and not staged
+    learning = beside * cpu_seconds(plan, state.learned) / plan.algorithm.rollout_length
+    envs = open_envs(
+        Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps, other_seconds=learning
+    )
     resources.callback(release, envs, plan.env)
     return HostCollector(plan.task, plan.algorithm, state, device, envs, seed, staged)
 

@@ -10,8 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
-from canter.envs.vector.make import open_envs, release
-from canter.errors import ConfigError
+from canter.envs.vector.make import AUTO, Placement, open_envs, release
 from canter.evaluation import Evaluation, run_policy
 from canter.files import replacing
 from canter.policy import Policy
@@ -19,6 +18,7 @@ from canter.seeds import global_generators_preserved
 from canter.training.plan import Plan
 
 _log = logging.getLogger("canter")
+_MOST_ENVS = 32
 
 
 class History:
@@ -58,27 +58,29 @@ class History:
 class Evaluator:
     """Scores policies on envs of its own, with the same episodes each time."""
 
-    def __init__(self, plan: Plan, config: EnvConfig, episodes: int, policy: Policy) -> None:
-        if shares_env(plan, config):
-            raise ConfigError(f"{NEEDS_OWN_ENV}.")
-        self._config, self._episodes, self._seed = config, episodes, plan.run.seed or 0
-        recipe, run = Recipe(config, evaluation=True), plan.run
+    def __init__(
+        self, config: EnvConfig, episodes: int, seed: int, width: int, placement: Placement = AUTO
+    ) -> None:
+        """At most `width` episodes run side by side."""
+        self._config, self._episodes, self._seed = config, episodes, seed
+        recipe = Recipe(config, evaluation=True)
         with global_generators_preserved():
             if config.is_instance:
                 count = config.id.num_envs if isinstance(config.id, VectorEnv) else 1
-                self._envs = envs = open_envs(recipe, count)
+                self._envs = open_envs(recipe, count)
             else:
-                count = min(episodes, episodes if plan.compiled else run.n_envs, 32)
-                self._envs = envs = open_envs(recipe, count, run.placement, episodes=10 * episodes)
-        try:
-            policy.check_fits(envs.observation_layout, envs.action_layout, config.name)
-        except BaseException:
-            self.close()
-            raise
+                count = min(episodes, width, _MOST_ENVS)
+                self._envs = open_envs(recipe, count, placement, episodes=10 * episodes)
 
-    def __call__(self, policy: Policy) -> Evaluation:
+    def check(self, policy: Policy) -> None:
+        envs = self._envs
+        policy.check_fits(envs.observation_layout, envs.action_layout, self._config.name)
+
+    def __call__(self, policy: Policy, seed: int | None = None) -> Evaluation:
+        """Another `seed` gives other episodes."""
         with global_generators_preserved():
-            return run_policy(self._envs, policy, self._episodes, self._seed)
+            seed = self._seed if seed is None else seed
+            return run_policy(self._envs, policy, self._episodes, seed)
 
     def close(self) -> None:
         release(self._envs, self._config)

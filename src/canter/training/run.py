@@ -14,7 +14,13 @@ from canter.settings import Natural, checked
 from canter.training.assembly import open_collector
 from canter.training.callbacks import Callbacks, Group
 from canter.training.checkpoints import Checkpoints
-from canter.training.evaluator import Evaluator, History, wanted_from_the_start
+from canter.training.evaluator import (
+    NEEDS_OWN_ENV,
+    Evaluator,
+    History,
+    shares_env,
+    wanted_from_the_start,
+)
 from canter.training.loop import Loop
 from canter.training.plan import Plan
 from canter.training.recorders import LogInfos
@@ -57,8 +63,13 @@ class Run:
     def evaluator(self, env: Any = None, episodes: int | None = None) -> Evaluator:
         plan = self.plan
         config = plan.eval_env or plan.env if env is None else EnvConfig.of(env)
-        evaluator = Evaluator(plan, config, episodes or plan.run.eval_episodes, self.policy)
+        if shares_env(plan, config):
+            raise ConfigError(f"{NEEDS_OWN_ENV}.")
+        run, episodes = plan.run, episodes or plan.run.eval_episodes
+        width = episodes if plan.compiled else run.n_envs
+        evaluator = Evaluator(config, episodes, run.seed or 0, width, run.placement)
         self.resources.callback(evaluator.close)
+        evaluator.check(self.policy)
         return evaluator
 
     def turns(

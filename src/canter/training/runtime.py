@@ -7,8 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from canter.errors import ConfigError
-
 
 def prepare_jax() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -16,24 +14,6 @@ def prepare_jax() -> None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "canter" / "jax"
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-
-
-def find_device(name: str, *, compiled: bool) -> Any:
-    """`auto` is the CPU for Python envs, whose small batches gain nothing elsewhere."""
-    if name == "auto":
-        return jax.devices(None if compiled else "cpu")[0]
-    try:
-        return jax.devices(name)[0]
-    except RuntimeError:
-        raise ConfigError(
-            f"device is {name!r}, but JAX finds none. Install JAX's build for it, or use 'cpu'."
-        ) from None
-
-
-def has_room(device: Any, replay_bytes: int) -> bool:
-    """Whether replay leaves an accelerator half of its memory. A CPU reports no limit."""
-    limit = (device.memory_stats() or {}).get("bytes_limit")
-    return limit is None or replay_bytes < limit / 2
 
 
 def put(tree: Any, device: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from canter import runs
 from canter.algorithms import find_algorithm
 from canter.envs.config import EnvConfig
-from canter.errors import CheckpointError, ConfigError
+from canter.errors import CheckpointError, ConfigError, blaming
 from canter.networks.network import MODULE_ROLES
 from canter.spaces import describe
 from canter.training.checkpoint_file import CheckpointFile
@@ -38,15 +38,13 @@ def saved_plan(folder: Path, env: Any, eval_env: Any, changes: Mapping[str, Any]
     settings = runs.read_config(path)
     copies = [folder / runs.adviser_name(n) for n in range(len(settings.get("advisers") or ()))]
     settings |= {"advisers": copies} if all(map(Path.is_file, copies)) else {}
-    try:
+    with blaming(path):
         cls = find_algorithm(str(settings.pop("algorithm", None)))
         env = saved_env(settings.pop("env", None), env)
         eval_section = settings.pop("eval_env", None)
         if eval_section is not None or eval_env is not None:
             eval_env = saved_env(eval_section, eval_env)
         split_settings(cls, {name: x for name, x in settings.items() if name not in changes})
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
     algorithm, run = split_settings(cls, settings | dict(changes))
     runs.announce_imports(env, eval_env)
     runs.network_modules(vars(algorithm))

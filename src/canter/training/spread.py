@@ -9,7 +9,7 @@ from typing import Any
 
 from canter import runs
 from canter.files import is_draft, write_atomically
-from canter.pools.interface import READY, Lost
+from canter.pools.interface import Lost
 from canter.pools.make import open_pool
 from canter.signals import sigterm_raised
 from canter.training.agent import Agent
@@ -47,24 +47,23 @@ def finish_all(
     """`tell` gets each folder whose worker has ended, and the reason if that worker was lost."""
     due = collections.deque(folders)
     busy: dict[int, Path] = {}
-    idle: list[int] = []
     with sigterm_raised(), contextlib.ExitStack() as closing:
         for folder in folders if ray else ():
             closing.enter_context(runs.lock(folder))
         pool = open_pool(lambda: Finisher(resume), jobs, ray, useful=len(folders), local=1)
         closing.callback(pool.close)
         while due or busy:
-            number, reply = pool.wait()
-            idle = [each for each in idle if each != number] + [number] * (type(reply) is not Lost)
-            if reply != READY and (ended := busy.pop(number, None)):
+            if (news := pool.wait()) and news[0] in busy:
+                (number, reply), ended = news, busy.pop(news[0])
                 if isinstance(reply, Lost):
                     due.append(ended)
                 else:
                     _unpack(reply or {}, ended)
                     pool.note_progress()
+                    pool.idle.append(number)
                 tell(ended, reply.reason if isinstance(reply, Lost) else None)
-            while due and idle:
-                busy[number := idle.pop()] = folder = due.popleft()
+            while due and pool.idle:
+                busy[number := pool.idle.pop()] = folder = due.popleft()
                 pool.send(number, *(("finish_copy", _pack(folder)) if ray else ("finish", folder)))
 
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from canter.pools.interface import READY, Lost, Pool
+from canter.pools.interface import Lost, Pool
 from canter.tuning.start import Changes
 from canter.tuning.trainer import Failure, RunKey
 
@@ -53,22 +53,21 @@ class _Heat:
 class Heats:
     def __init__(self, pool: Pool, entries_to_a_heat: int) -> None:
         self._pool, self._entries_to_a_heat = pool, entries_to_a_heat
-        self._idle: list[int] = []
         self._heats: dict[int, _Heat] = {}
         """By worker."""
 
     def run(self, judge: Judge) -> None:
         """Until the judge wants no more, and every entry has ended."""
         while True:
-            while self._idle and (wanted := judge.wanted()):
+            while self._pool.idle and (wanted := judge.wanted()):
                 self._begin(judge, wanted)
             if not (self._heats or judge.wanted()):
                 return
-            number, reply = self._pool.wait()
+            if not (news := self._pool.wait()):
+                continue
+            number, reply = news
             if isinstance(reply, Lost):
                 self._lose(judge, number, reply.reason)
-            elif reply == READY:
-                self._idle.append(number)
             else:
                 heat = self._heats[number]
                 heat.results |= reply
@@ -77,11 +76,12 @@ class Heats:
 
     def _begin(self, judge: Judge, wanted: int) -> None:
         """An entry's seeds are spread over workers only if that keeps no other entry waiting."""
-        count = min(self._entries_to_a_heat, -(-wanted // len(self._idle)))
+        idle = self._pool.idle
+        count = min(self._entries_to_a_heat, -(-wanted // len(idle)))
         entries = [judge.enter() for _ in range(count)]
         keys = [(entry.number, seed) for entry in entries for seed in entry.seeds]
-        n_workers = min(len(keys), max(1, len(self._idle) // wanted))
-        heat = _Heat(entries, {self._idle.pop(): keys[n::n_workers] for n in range(n_workers)})
+        n_workers = min(len(keys), max(1, len(idle) // wanted))
+        heat = _Heat(entries, {idle.pop(): keys[n::n_workers] for n in range(n_workers)})
         self._heats |= dict.fromkeys(heat.shares, heat)
         self._send(judge, heat)
 
@@ -103,7 +103,7 @@ class Heats:
             return
         for number in heat.shares:
             del self._heats[number]
-            self._idle.append(number)
+            self._pool.idle.append(number)
 
     def _goes_on(self, judge: Judge, heat: _Heat, entry: Entry) -> bool:
         results: list[Any] = [heat.results.get((entry.number, seed)) for seed in entry.seeds]
@@ -115,8 +115,6 @@ class Heats:
         return False
 
     def _lose(self, judge: Judge, number: int, reason: str) -> None:
-        if number in self._idle:
-            self._idle.remove(number)
         if heat := self._heats.pop(number, None):
             del heat.shares[number]
             heat.awaited.discard(number)

@@ -8,8 +8,8 @@ from canter.evaluation import Evaluation
 from canter.policy import Policy
 from canter.training.agent import Agent
 
-_CHECKS = 20
-"""Evaluations in a whole run."""
+_LEAST_STRIDE, _GROWTH = 0.01, 0.2
+"""Evaluations are a hundredth of the run apart, or a fifth of the steps so far if that is more."""
 
 
 class Race:
@@ -18,7 +18,7 @@ class Race:
     """
 
     def __init__(self, target: float, length: int) -> None:
-        self._target, self._stride = target, math.ceil(length / _CHECKS)
+        self._target, self._stride = target, math.ceil(length * _LEAST_STRIDE)
         self._seconds, self._timed_steps, self._best = 0.0, 0, -math.inf
 
     def advance(self, agent: Agent, evaluate: Callable[[Policy], Evaluation], steps: int) -> float:
@@ -27,7 +27,8 @@ class Race:
             agent.learn(1)
             steps -= 1
         while self._best < self._target and (steps > 0 or not self._timed_steps):
-            before, start, stride = agent.steps, time.perf_counter(), min(steps, self._stride)
+            before, start = agent.steps, time.perf_counter()
+            stride = min(steps, max(self._stride, int(before * _GROWTH)))
             agent.learn(stride if stride > 0 else before)
             steps -= stride
             if agent.steps > before:

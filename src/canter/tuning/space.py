@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from canter.errors import ConfigError
+from canter.errors import ConfigError, blaming
 from canter.settings import Settings, as_data, checked
 from canter.tuning.start import Changes, Start
 
@@ -95,10 +95,8 @@ class Space:
         for name, dimension in self.dimensions.items():
             beside = {other: x for other, x in first.items() if _head(other) == _head(name)}
             for value in dimension.extremes:
-                try:
+                with blaming(f"the search space has {name}={value!r}"):
                     self._start.changed(beside | {name: value})
-                except ConfigError as error:
-                    raise ConfigError(f"the search space has {name}={value!r}: {error}") from None
 
     def first_parameters(self) -> dict[str, Any]:
         return {name: x.nearest(self._start.value(name)) for name, x in self.dimensions.items()}
@@ -147,7 +145,7 @@ def _parse(name: str, value: Any, own: Any) -> Range | Choices:
         if not choices:
             raise ConfigError(f"in the search space, {name} has no choices.")
         return Choices([_number(x) for x in choices] if type(own) in (int, float) else choices)
-    try:
+    with blaming(f"in the search space, the range of {name}"):
         fields: dict[str, Any] = {"low": None, "high": None}
         bounds = _Bounds(**fields | {str(key): item for key, item in value.items()})
         whole = type(own) is int or (
@@ -156,8 +154,6 @@ def _parse(name: str, value: Any, own: Any) -> Range | Choices:
         low, high = (checked(k, vars(bounds)[k], int if whole else float) for k in ("low", "high"))
         if low > high or (bounds.log and low <= 0):
             raise ConfigError(f"it needs low ≤ high{', and low above 0 for log' * bounds.log}.")
-    except ConfigError as error:
-        raise ConfigError(f"in the search space, the range of {name}: {error}") from None
     return Range(low, high, bounds.log)
 
 

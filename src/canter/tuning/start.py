@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from canter.algorithms.interface import Algorithm
-from canter.envs.config import EnvConfig, merged, nested
+from canter.envs.config import EnvConfig
 from canter.errors import ConfigError
 from canter.fields import Choice
 from canter.schedules import Linear
-from canter.settings import Settings
+from canter.settings import Settings, merged, nested
 from canter.training.plan import RunSettings, split_settings
 
 Changes = Mapping[str, Any]

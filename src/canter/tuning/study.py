@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,14 +16,16 @@ import optuna
 
 from canter.algorithms.interface import Algorithm
 from canter.envs.config import EnvConfig, without_text
-from canter.errors import ConfigError, DivergedError
+from canter.errors import ConfigError, DivergedError, blaming
+from canter.files import read_yaml
 from canter.pools.make import open_pool
 from canter.runs import BOOKKEEPING
 from canter.signals import sigterm_raised
 from canter.training.assembly import processes_that_fit, say_if_copied
 from canter.training.convoy import default_width
+from canter.training.devices import choose_device
 from canter.training.plan import make_plan
-from canter.training.runtime import find_device, prepare_jax
+from canter.training.runtime import prepare_jax
 from canter.tuning import outputs, storage
 from canter.tuning.default_space import default_space
 from canter.tuning.heats import Heats
@@ -82,7 +85,10 @@ class Study:
                 )
         self.steps, self.seed = plan.run.steps, plan.run.seed or 0
         self.start = Start(plan.algorithm, plan.run, plan.env, plan.eval_env)
-        self.space = Space(self.start, default_space(plan), space, held)
+        path = Path(space) if isinstance(space, str | os.PathLike) else None
+        space = read_yaml(path) if path else space
+        with blaming(path):
+            self.space = Space(self.start, default_space(plan), space, held)
 
     @functools.cached_property
     def definition(self) -> dict[str, Any]:
@@ -125,7 +131,7 @@ class Study:
 
     def _open_workers(self, ray: str | None, closing: contextlib.ExitStack) -> tuple[Heats, int]:
         plan, options = self.plan, self.options
-        device = find_device(plan.run.device, compiled=bool(plan.compiled))
+        device = choose_device(plan)
         width = (options.together or default_width(device)) if plan.compiled else 1
         if options.target is not None:  # Runs that train as one cannot be timed apart.
             width = 1

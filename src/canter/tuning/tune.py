@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from canter.algorithms.interface import Algorithm
 from canter.envs.registry import needs_extra
-from canter.files import read_yaml
 from canter.tuning.options import StudySettings
 
 if TYPE_CHECKING:
@@ -45,6 +44,5 @@ def tune(
     with needs_extra("Tuning", "tune"):
         from canter.tuning.study import Study
     own = {name: settings.pop(name) for name in StudySettings.names() if name in settings}
-    space = read_yaml(Path(space)) if isinstance(space, str | os.PathLike) else space
     study = Study(algorithm, env, eval_env, settings, settings, space, StudySettings(**own))
     return study.run(out if out is None else Path(out), storage, ray, on_trial or (lambda _: None))

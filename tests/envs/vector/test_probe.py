@@ -21,3 +21,14 @@ def test_workers_are_used_only_where_they_pay(
     monkeypatch.setattr(probe, "usable_cores", lambda: cores)
     seen = probe.Probe(None, None, microseconds / 1e6, None, False)
     assert seen.best_processes(n_envs, total_steps) == expected
+
+
+@pytest.mark.parametrize(
+    ("cores", "microseconds", "expected"), [(2, 100, 2), (2, 900, 1), (4, 900, 2), (4, 400, 3)]
+)
+def test_a_learner_that_runs_beside_the_envs_gets_a_core(
+    monkeypatch, cores, microseconds, expected
+):
+    monkeypatch.setattr(probe, "usable_cores", lambda: cores)
+    seen = probe.Probe(None, None, 100e-6, None, False)
+    assert seen.best_processes(12, None, microseconds / 1e6) == expected

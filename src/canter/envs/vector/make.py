@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from canter.envs import registry
 from canter.envs.build import Recipe
-from canter.envs.config import ByIndex, EnvConfig, merged
+from canter.envs.config import ByIndex, EnvConfig
 from canter.envs.monitor import SUCCESS, Monitor
 from canter.envs.vector.block import same_instance_error
 from canter.envs.vector.blocks import BlockEnvs, Crew
@@ -24,7 +24,7 @@ from canter.envs.vector.on_ray import count_blocks
 from canter.envs.vector.probe import Trace, probe, timed_probe
 from canter.envs.vector.worker import MismatchError, TransferError
 from canter.errors import ConfigError
-from canter.settings import Count, Natural, Positive, Settings, checked
+from canter.settings import Count, Natural, Positive, Settings, checked, merged
 
 MAX_PYTHON_ENVS = 65_536
 
@@ -114,6 +114,7 @@ def open_envs(
     seed: int | None = None,
     total_steps: int | None = None,
     episodes: int | None = None,
+    other_seconds: float = 0,
 ) -> Envs:
     """The envs of a recipe. Given the size of the job, `auto` starts no workers for a small one."""
     config = recipe.config
@@ -147,7 +148,7 @@ def open_envs(
     seen = timed_probe(recipe)
     if episodes and seen.traits.time_limit:
         total_steps = episodes * seen.traits.time_limit
-    n_workers = seen.best_processes(n_envs, total_steps) - 1
+    n_workers = seen.best_processes(n_envs, total_steps, other_seconds) - 1
     try:
         return start(n_workers, expected=seen.trace)
     except TransferError:

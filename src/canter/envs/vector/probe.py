@@ -40,16 +40,23 @@ class Probe(NamedTuple):
     masked: bool
     """Whether it was asked for action masks, and gave one."""
 
-    def best_processes(self, n_envs: int, total_steps: int | None = None) -> int:
-        """The number of blocks, one for each process, that steps `n_envs` envs soonest."""
+    def best_processes(
+        self, n_envs: int, total_steps: int | None = None, other_seconds: float = 0
+    ) -> int:
+        """The number of blocks, one for each process, that steps `n_envs` envs soonest.
+
+        `other_seconds` is work that goes on beside each vector step, if a core is left for it.
+        """
         if total_steps and total_steps * self.step_seconds < _SMALL_JOB_SECONDS:
             return 1
 
         def seconds(blocks: int) -> float:
             waiting = (blocks > 1) * 2 * _WORKER_SECONDS + (blocks - 1) * _WORKER_SECONDS
-            return math.ceil(n_envs / blocks) * self.step_seconds + waiting
+            stepping = math.ceil(n_envs / blocks) * self.step_seconds + waiting
+            return max(stepping, other_seconds) if blocks < cores else stepping + other_seconds
 
-        return min(range(1, min(n_envs, usable_cores()) + 1), key=seconds)
+        cores = usable_cores()
+        return min(range(1, min(n_envs, cores) + 1), key=seconds)
 
 
 def probe(
