@@ -74,7 +74,6 @@ rows:
   - {algorithm: dqn, env: LunarLander-v3, zoo: 154}
 
   - {algorithm: ppo, env: LunarLanderContinuous-v3, zoo: 271, own: true}
-  - {algorithm: sac, env: LunarLanderContinuous-v3, zoo: 260, own: true}
 
   - {algorithm: ppo, env: Hopper-v5, zoo: 2410, own: true}
   - {algorithm: sac, env: Hopper-v5, zoo: 2326, own: true}

@@ -218,6 +218,7 @@ def test_train_and_enjoy_use_the_zoos_flags_and_folders(project, capsys, monkeyp
         ("train", "--track", "--track does not carry over"),
         ("train", "--algo trpo", "invalid choice"),
         ("train", "-conf ppo.yml -params gama:0.9", "Did you mean 'gamma'"),
+        ("train", "-conf ppo.yml -params policy_kwargs:64", "policy_kwargs cannot be 64"),
         ("train", "--env-kwargs g:print(1)", "evaluates no code"),
         ("train", "-c mine.py", "runs no settings file"),
         ("train", "-conf ppo.yml --env CartPole-v7", "Did you mean 'CartPole-v"),

@@ -44,15 +44,11 @@ MountainCarContinuous-v0:
   net_arch: [64, 64]
 
 LunarLanderContinuous-v3:
-  <<: *vectors
-  steps: 150_000
-  learning_rate: {start: 4e-3}
-  gamma: 0.995
-  tau: 0.03
-  train_freq: 8
-  gradient_steps: 20
-  n_steps: 5
-  net_arch: [64, 64]
+  steps: 500_000
+  learning_rate: {start: 7.3e-4}
+  learning_starts: 10_000
+  tau: 0.01
+  net_arch: [400, 300]
 
 BipedalWalker-v3:
   steps: 500_000

@@ -1,11 +1,4 @@
 # Every other entry is sac.yaml's.
-LunarLanderContinuous-v3:
-  steps: 500_000
-  learning_rate: {start: 7.3e-4}
-  learning_starts: 10_000
-  tau: 0.01
-  net_arch: [400, 300]
-
 Hopper-v5:
   steps: 1_000_000
   learning_starts: 10_000

@@ -13,7 +13,7 @@ from canter.algorithms import find_algorithm
 from canter.algorithms.exploration import NormalNoise, OrnsteinUhlenbeckNoise
 from canter.errors import ConfigError, unknown
 from canter.networks.decoder import Decoder
-from canter.sb3.names import ACTIVATIONS, activation_of, name_of
+from canter.sb3.names import ACTIVATIONS, activation_of, as_options, name_of
 from canter.schedules import Curve, Linear
 from canter.spaces import Layout, is_image
 
@@ -95,8 +95,9 @@ def translate(
     """Every setting of the algorithm. One of canter's own may be among the arguments."""
     name, defaults = VARIANTS[variant]
     cls, given = find_algorithm(name), dict(arguments)
-    of_policy = dict(given.pop("policy_kwargs", None) or {})
-    of_replay = dict(given.pop("replay_buffer_kwargs", None) or {})
+    of_policy, of_replay = (
+        as_options(key, given.pop(key, None)) for key in ("policy_kwargs", "replay_buffer_kwargs")
+    )
     for group in (given, of_policy, of_replay):
         _drop_fixed(group)
     settings = defaults | _network(policy, name, of_policy, spaces)

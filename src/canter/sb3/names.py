@@ -42,11 +42,17 @@ def activation_of(value: Any) -> Any:
     return ACTIVATIONS.get(name, name)
 
 
+def as_options(name: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise ConfigError(f"{name} cannot be {given!r}. Expected a dict.")
+    return dict(given or {})
+
+
 def known_only(name: str, given: Mapping[str, Any] | None, known: Sequence[str]) -> dict[str, Any]:
-    for key in given or {}:
+    for key in (options := as_options(name, given)):
         if key not in known:
             raise unknown("option", key, known, name)
-    return dict(given or {})
+    return options
 
 
 def atari_kwargs(wrapper_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:

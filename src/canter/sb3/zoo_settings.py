@@ -12,7 +12,7 @@ from canter.errors import ConfigError
 from canter.runs import announce_imports
 from canter.sb3.arguments import VARIANTS, translate
 from canter.sb3.loading import normalization
-from canter.sb3.names import activation_of, known_only
+from canter.sb3.names import activation_of, as_options, known_only
 from canter.sb3.zoo_config import ALGORITHMS, Entry
 
 
@@ -40,7 +40,9 @@ def _algorithm_settings(entry: Entry, algorithm: str, path: Path) -> dict[str, A
     variant = path.stem if path.stem in ALGORITHMS else algorithm
     if "Lstm" in str(entry.policy) and variant == "ppo":
         variant = "ppo_lstm"
-    elif "n_quantiles" in (entry.arguments.get("policy_kwargs") or {}) and variant == "dqn":
+    elif variant == "dqn" and "n_quantiles" in as_options(
+        "policy_kwargs", entry.arguments.get("policy_kwargs")
+    ):
         variant = "qrdqn"
     if variant not in VARIANTS or VARIANTS[variant].algorithm != algorithm:
         raise ConfigError(f"these are settings for {variant}, not for {algorithm}.")
