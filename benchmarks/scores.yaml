@@ -73,7 +73,7 @@ rows:
   - {algorithm: ppo, env: LunarLander-v3, zoo: 242, own: true, label: preset}
   - {algorithm: dqn, env: LunarLander-v3, zoo: 154}
 
-  - {algorithm: ppo, env: LunarLanderContinuous-v3, zoo: 271, own: true}
+  - {algorithm: sac, env: LunarLanderContinuous-v3, zoo: 260, own: true}
 
   - {algorithm: ppo, env: Hopper-v5, zoo: 2410, own: true}
   - {algorithm: sac, env: Hopper-v5, zoo: 2326, own: true}
@@ -81,14 +81,7 @@ rows:
   - {algorithm: sac, env: HalfCheetah-v5, set: {steps: 100_000}, sb3: 1}
   - {algorithm: td3, env: HalfCheetah-v5, own: true, set: {steps: 100_000}, sb3: 1, sb3_set: {net_arch: [400, 300]}}
 
-  - algorithm: tqc
-    env: FetchReach-v4
-    zoo: -1.7
-    exactly: {
-      steps: 20_000, normalize: true, learning_rate: 1e-3, learning_starts: 1000, gamma: 0.95,
-      replay: hindsight, net_arch: [64, 64], n_critics: 1,
-    }
-  - {algorithm: tqc, env: FetchReach-v4, zoo: -1.7, own: true, label: preset}
+  - {algorithm: tqc, env: FetchReach-v4, zoo: -1.7}
   - {algorithm: sac, env: FetchReach-v4, zoo: -1.7, own: true}
 
   - algorithm: ppo
@@ -118,13 +111,13 @@ rows:
   # Envs that have no preset, and that the `vectors` presets were not chosen on.
   - &ppo {
       algorithm: ppo, env: InvertedPendulum-v5, label: defaults, episodes: 30,
-      set: {steps: 100_000}, sb3: 1, sb3_steps: 80_000,
+      set: {steps: 80_000}, sb3: 1, sb3_steps: 60_000,
     }
   - {<<: *ppo, env: InvertedDoublePendulum-v5}
   - {<<: *ppo, env: Reacher-v5}
   - {<<: *ppo, env: Pusher-v5}
   - {<<: *ppo, env: FrozenLake-v1, episodes: 1000}
-  - &sac {<<: *ppo, algorithm: sac, set: {steps: 24_000}, sb3_steps: 8000}
+  - &sac {<<: *ppo, algorithm: sac, set: {steps: 18_000}, sb3_steps: 6000}
   - {<<: *sac, env: InvertedDoublePendulum-v5}
   - {<<: *sac, env: Reacher-v5}
   - {<<: *sac, env: Pusher-v5}

@@ -56,7 +56,7 @@ TASKS = {
         Task("Pendulum-v1", -200, ("sac", 1000), *[("sac", 1000)] * 2),
         Task("MountainCarContinuous-v0", 90, ("ppo", 8000), ("a2c", 16_000), ("sac", 4000)),
         Task("LunarLander-v3", 200, ("ppo", 32_000), *[("ppo", 64_000)] * 2),
-        Task("LunarLanderContinuous-v3", 200, ("ppo", 32_000), *[("ppo", 64_000)] * 2),
+        Task("LunarLanderContinuous-v3", 200, ("sac", 6000), *[("ppo", 64_000)] * 2),
         Task("Hopper-v5", 2000, ("sac", 16_000), *[("ppo", 50_000)] * 2, "Hopper-v4"),
         Task("HalfCheetah-v5", 4000, ("ppo", 60_000), *[("sac", 10_000)] * 2, "HalfCheetah-v4"),
         Task(

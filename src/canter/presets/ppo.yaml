@@ -84,14 +84,21 @@ MountainCarContinuous-v0:
   log_std_init: -0.5
   ortho_init: false
 
-LunarLander-v3: &lander
+LunarLander-v3:
   <<: *vectors
   gamma: 0.997
   gae_lambda: 0.97
   ent_coef: 0.005
   learning_rate: {start: 2e-3}
 
-LunarLanderContinuous-v3: *lander
+LunarLanderContinuous-v3:
+  steps: 1_000_000
+  n_envs: 16
+  n_steps: 1024
+  n_epochs: 4
+  gamma: 0.999
+  gae_lambda: 0.98
+  ent_coef: 0.01
 
 BipedalWalker-v3:
   steps: 5_000_000

@@ -44,11 +44,15 @@ MountainCarContinuous-v0:
   net_arch: [64, 64]
 
 LunarLanderContinuous-v3:
-  steps: 500_000
-  learning_rate: {start: 7.3e-4}
-  learning_starts: 10_000
-  tau: 0.01
-  net_arch: [400, 300]
+  <<: *vectors
+  steps: 250_000
+  learning_rate: {start: 1.5e-3, end: 1e-4}
+  learning_starts: 4000
+  tau: 0.03
+  train_freq: 8
+  gradient_steps: 16
+  n_steps: 5
+  target_entropy: -0.5
 
 BipedalWalker-v3:
   steps: 500_000
@@ -69,15 +73,14 @@ HalfCheetah-v5: &mujoco
 
 Hopper-v5:
   <<: *vectors
-  steps: 250_000
-  learning_rate: {start: 1.8e-3, end: 2e-4}
+  steps: 200_000
+  learning_rate: {start: 1.5e-3, end: 1e-4}
   learning_starts: 2000
-  tau: 0.05
+  tau: 0.03
   train_freq: 8
   gradient_steps: 16
-  n_steps: 3
-  target_entropy: -0.5
-  net_arch: [64, 64]
+  n_steps: 4
+  target_entropy: -1
 
 Walker2d-v5: *mujoco
 Ant-v5: *mujoco
