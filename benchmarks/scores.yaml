@@ -111,13 +111,13 @@ rows:
   # Envs that have no preset, and that the `vectors` presets were not chosen on.
   - &ppo {
       algorithm: ppo, env: InvertedPendulum-v5, label: defaults, episodes: 30,
-      set: {steps: 80_000}, sb3: 1, sb3_steps: 60_000,
+      set: {steps: 100_000}, sb3: 1, sb3_steps: 100_000,
     }
   - {<<: *ppo, env: InvertedDoublePendulum-v5}
   - {<<: *ppo, env: Reacher-v5}
   - {<<: *ppo, env: Pusher-v5}
   - {<<: *ppo, env: FrozenLake-v1, episodes: 1000}
-  - &sac {<<: *ppo, algorithm: sac, set: {steps: 18_000}, sb3_steps: 6000}
+  - &sac {<<: *ppo, algorithm: sac, set: {steps: 24_000}, sb3_steps: 8000}
   - {<<: *sac, env: InvertedDoublePendulum-v5}
   - {<<: *sac, env: Reacher-v5}
   - {<<: *sac, env: Pusher-v5}

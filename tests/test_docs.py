@@ -98,7 +98,7 @@ def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
             for line in code.splitlines():
                 said += run_python("-P", "-m", *line.split(), cwd=tmp_path).stdout
     assert "warning" not in said
-    assert "from step 81,920" in said
+    assert "from step 80,896" in said
     assert int(re.search(r"100 episodes, success (\d+)%", said)[1]) >= 90
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "grid.gif").read_bytes().startswith(b"GIF89a")

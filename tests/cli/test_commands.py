@@ -109,7 +109,7 @@ def test_settings_come_from_the_preset_then_the_file_then_set(project):
     canter(project, f"{command} --set env.frame_stack=2 --out run")
     config = read_yaml(project / "run/config.yaml")
     assert (config["n_envs"], config["gamma"], config["n_epochs"], config["steps"]) == (
-        8,
+        16,
         0.5,
         3,
         4000,

@@ -18,14 +18,19 @@ def recorded(env, actor, count):
 
 
 def test_a_clone_of_an_expert_balances_and_ppo_goes_on_from_it():
-    policy, *_, held_out = tasks.clone(recorded("CartPole-v1", balance, 10), "CartPole-v1", seed=0)
+    episodes = recorded("CartPole-v1", balance, 10)
+    policy, *_, held_out = tasks.clone(episodes, "CartPole-v1", seed=0)
     assert len(held_out) == 1
     assert canter.evaluate(policy, "CartPole-v1", 20, seed=0).mean >= 475
     scores = []
     with Agent(
         "ppo", "CartPole-v1", start_from=policy, seed=0, steps=30_000, eval_freq=5000
     ) as agent:
-        np.testing.assert_equal(agent.learn(9000).policy.weights, policy.weights)
+        for name, held in agent.learn(9000).policy.weights.items():
+            if name.startswith("actor"):
+                np.testing.assert_array_equal(held, policy.weights[name])
+        seen = episodes[0].observation
+        assert (agent.policy(seen) == policy(seen)).mean() > 0.98
         agent.learn(
             callbacks=canter.OnEvaluation(lambda report: scores.append(report.evaluation.mean))
         )

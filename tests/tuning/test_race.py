@@ -29,7 +29,7 @@ class Stepper:
 @pytest.mark.parametrize(
     ("target", "length", "scores"),
     [
-        (130, 200, [-30, 3600 / 13]),
+        (130, 200, [-30, 3600 / 15]),  # Evaluated at 100, 120 and 150 steps.
         (50, 200, [3600 / 5] * 2),
         (900, 200, [-800, -700]),
         (0, 2, [1800] * 2),

@@ -22,8 +22,10 @@ REPLAY = "learned.stored."
 """What the names of replay's arrays start with."""
 _OF_THE_MOMENT = "cycles", "key_data", "normalizer.running_return", "learned.memory"
 _CRITIC_STEPS, _GENTLE_RATE = 10_000, 1e-4
-_LEAST_COUNT = 10_000
-"""A policy's statistics weigh as much as this many steps, or as those that trained it."""
+_LEAST_COUNT = 1_000_000
+"""A policy's statistics weigh as much as this many steps, or as those that trained it. Were they
+to move fast, they would change what the actor does even while it is held still.
+"""
 
 
 def get_state(collector: Collector, *, replay: bool) -> dict[str, np.ndarray]:
@@ -140,7 +142,7 @@ def _form(actor: Any) -> dict[str, Any]:
         "net_arch": architecture.hidden,
         "activation_fn": architecture.activation if architecture.hidden else None,
         "normalize": bool(preprocessor.normalized),
-        "clip_observations": preprocessor.limit,
+        "clip_observations": preprocessor.limit if preprocessor.normalized else None,
         "advisers": [adviser.checksum for adviser in preprocessor.advisers],
         **actor.options,
         **actor.shapes,
