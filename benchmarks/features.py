@@ -38,6 +38,9 @@ class Spaces(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         return self.observation_space.sample(), {}
 
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
 
 def seconds(function, at_least=0.1):
     count, start = 0, time.perf_counter()
@@ -51,7 +54,9 @@ def pairs():
     import stable_baselines3 as theirs
 
     for label, (name, kind, *spaces) in MODELS.items():
-        options = {"buffer_size": 100} if name == "SAC" else {"n_steps": 64}
+        options = {"n_steps": 64, "n_epochs": 1}
+        if name == "SAC":
+            options = {"buffer_size": 100, "learning_starts": 60}
         yield (
             label,
             spaces[0],
@@ -73,6 +78,7 @@ def inference():
 
 def files():
     for label, _, own, other in pairs():
+        own.learn(64), other.learn(64)  # Until then, SB3 has no optimiser state to save.
         yield (
             f"{label}, save",
             lambda x=own: x.agent.policy.save("p"),

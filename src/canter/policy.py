@@ -3,15 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from canter.arrays import Array, Leaves, all_finite
 from canter.errors import ConfigError
+from canter.files import write_atomically
 from canter.networks.actors import Actor
 from canter.networks.weights import Weights
-from canter.policy_file import PolicyFile, write_policy
+from canter.policy_file import PolicyFile, policy_bytes
 from canter.spaces import Layout, checked_mask
 
 
@@ -154,7 +156,9 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        write_policy(path, self.actor, self.weights, self.origin)
+        data = policy_bytes(path, self.actor, self.weights, self.origin)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(Path(path), data)
 
 
 def load_policy(

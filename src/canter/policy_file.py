@@ -15,7 +15,6 @@ import safetensors.numpy
 from canter import spaces
 from canter.arrays import all_finite
 from canter.errors import CanterError, DivergedError, PolicyFileError
-from canter.files import write_atomically
 from canter.networks.actors import Actor, Deterministic, Greedy
 from canter.networks.advisers import Adviser
 from canter.networks.critic import CriticForm
@@ -53,16 +52,16 @@ _SINCE_FORMAT_1 = {
 """Keys of the header, with what a file of an earlier format means by leaving them out."""
 
 
-def write_policy(
+def policy_bytes(
     path: str | os.PathLike[str], actor: Actor, weights: Weights, origin: Mapping[str, Any]
-) -> None:
+) -> bytes:
+    """What is to be written to `path`."""
     header, tensors = _describe(actor, weights)
     if not all(map(all_finite, tensors.values())):
         raise DivergedError(f"the policy's weights are not finite, so {path} was not written.")
     text = json.dumps({"format": FORMAT_VERSION, **header, "origin": origin})
     metadata = {_HEADER_KEY: text, "crc32": _checksum(text, tensors)}
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(Path(path), safetensors.numpy.save(tensors, metadata))
+    return safetensors.numpy.save(tensors, metadata)
 
 
 def _describe(actor: Actor, weights: Weights) -> tuple[dict[str, Any], Weights]:
@@ -202,5 +201,5 @@ def _label(maker: Any) -> str:
 def _checksum(header: str, tensors: Weights) -> str:
     value = zlib.crc32(header.encode())
     for name in sorted(tensors):
-        value = zlib.crc32(tensors[name].tobytes(), value)
+        value = zlib.crc32(tensors[name].ravel().data, value)
     return f"{value:08x}"

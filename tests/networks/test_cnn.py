@@ -11,7 +11,7 @@ from tests.probes import Sampled
 
 @pytest.mark.parametrize(
     ("shape", "batch"),
-    [((4, 84, 84), 19), ((2, 39, 50, 3), 3), ((21, 17, 3), 2), ((5, 7), 1)],
+    [((4, 84, 84), 19), ((2, 39, 50, 3), 3), ((21, 17, 3), 2), ((5, 7), 1), ((3, 7, 8, 2), 2)],
 )
 def test_numpy_and_the_cpus_products_agree_with_xlas_convolution(shape, batch):
     cnn, rng = choose_cnn("cnn", shape, "auto", alone=True), np.random.default_rng(0)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from canter.arrays import Array, is_jax
-from canter.networks.convolution import Convolution, by_export, by_products, by_xla
+from canter.networks.convolution import Convolution, by_export, by_patches, by_products, by_xla
 from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
 from canter.networks.mlp import ACTIVATIONS
 from canter.networks.weights import Shapes, Weights
@@ -84,7 +84,9 @@ class CNN:
             layers[0] = layers[0][0] / 255, layers[0][1]
         images = images.reshape(len(images), *self.image)
         if isinstance(images, np.ndarray):
-            x = self._convolve(by_products, layers, images)
+            size = max(1, _CHUNK_PIXELS // math.prod(self.image))
+            chunks = [images[n : n + size] for n in range(0, len(images), size)]
+            x = np.concatenate([self._convolve(by_patches, layers, each) for each in chunks])
         elif not is_jax(images):
             x = self._convolve(by_export, layers, images)
         else:

@@ -37,17 +37,44 @@ def _channels_last(x: Array) -> Array:
     return x.transpose(0, 2, 3, 1, 4).reshape(len(x), *x.shape[2:4], -1).astype(np.float32)
 
 
+def by_patches(x: np.ndarray, kernel: np.ndarray, layer: Convolution) -> np.ndarray:
+    """For NumPy: one product with a copy of every patch. Long rows are the quickest to copy."""
+    side, stride = layer.kernel, layer.stride
+    if x.shape[1] > 1 or x.dtype != np.float32:
+        x, kernel = _squares_as_pixels(x, kernel, layer)
+        side, stride = len(kernel), 1
+    else:
+        x = np.ascontiguousarray(x[:, 0])
+    (batch, height, width, channels), (image, row, pixel, number) = x.shape, x.strides
+    shape = batch, (height - side) // stride + 1, (width - side) // stride + 1
+    steps = image, row * stride, pixel * stride, row, number
+    patches = np.ndarray((*shape, side, side * channels), x.dtype, x, 0, steps)
+    kernel = kernel.reshape(-1, layer.filters)
+    return patches.reshape(-1, len(kernel)).dot(kernel).reshape(*shape, layer.filters)
+
+
 def by_products(x: Array, kernel: Array, layer: Convolution) -> Array:
-    """For a CPU. Each stride by stride square becomes one pixel, which leaves a stride of 1."""
+    """For XLA on a CPU."""
+    x, kernel = _squares_as_pixels(x, kernel, layer)
+    return _shift_outputs(x, kernel) if len(kernel) <= 2 else _shift_inputs(x, kernel)
+
+
+def _squares_as_pixels(x: Array, kernel: Array, layer: Convolution) -> tuple[Array, Array]:
+    """Each stride by stride square becomes one pixel, which leaves a stride of 1."""
     stride, taps = layer.stride, layer.kernel // layer.stride
     batch, before, height, width, after = x.shape
     rows, columns = layer.shrink(height) + taps - 1, layer.shrink(width) + taps - 1
     x = x[:, :, : rows * stride, : columns * stride]
     x = x.reshape(batch, before, rows, stride, columns, stride * after)
-    x = x.transpose(0, 2, 4, 1, 3, 5).reshape(batch, rows, columns, -1).astype(np.float32)
+    order = 0, 2, 4, 1, 3, 5
+    if isinstance(x, np.ndarray):  # Four times as fast, with each short run moved as one item.
+        runs = np.ascontiguousarray(x).view(f"V{x.shape[5] * x.itemsize}")
+        x = runs.transpose(order).ravel().view(x.dtype)
+    else:
+        x = x.transpose(order)
+    x = x.reshape(batch, rows, columns, -1).astype(np.float32)
     kernel = kernel.reshape(taps, stride, taps, stride, before, after, layer.filters)
-    kernel = kernel.transpose(0, 2, 4, 1, 3, 5, 6).reshape(taps, taps, -1, layer.filters)
-    return _shift_outputs(x, kernel) if taps <= 2 else _shift_inputs(x, kernel)
+    return x, kernel.transpose(0, 2, 4, 1, 3, 5, 6).reshape(taps, taps, -1, layer.filters)
 
 
 def _shift_inputs(x: Array, kernel: Array) -> Array:
@@ -66,7 +93,7 @@ def _shift_outputs(x: Array, kernel: Array) -> Array:
     """One product of every pixel with every tap. It wastes work at the edges, but copies less."""
     wide = kernel.transpose(2, 0, 1, 3).reshape(x.shape[3], -1)
     y = x.reshape(-1, x.shape[3]).dot(wide).reshape(*x.shape[:3], *kernel.shape[:2], -1)
-    return _overlap(y) if isinstance(y, np.ndarray) else _overlap_with_gradient()(y, len(kernel))
+    return _overlap_with_gradient()(y, len(kernel))
 
 
 def _overlap(y: Array) -> Array:

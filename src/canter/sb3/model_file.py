@@ -14,7 +14,7 @@ import safetensors.numpy
 from canter.errors import PolicyFileError
 from canter.files import replacing
 from canter.policy import Policy
-from canter.policy_file import PolicyFile
+from canter.policy_file import PolicyFile, policy_bytes
 from canter.sb3 import pickles
 from canter.sb3.archive import read_member
 
@@ -38,8 +38,8 @@ def with_suffix(path: Any, suffix: str) -> Path:
 
 def write_model(path: Path, saved: Saved) -> None:
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        saved.policy.save(policy := draft.with_name(f"{draft.name}.policy"))
-        archive.write(policy, _POLICY)
+        policy = saved.policy
+        archive.writestr(_POLICY, policy_bytes(path, policy.actor, policy.weights, policy.origin))
         archive.writestr(_STATE, safetensors.numpy.save(saved.state))
         archive.writestr(_NOTES, json.dumps({"format": FORMAT_VERSION, **saved.notes}))
 
