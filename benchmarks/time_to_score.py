@@ -27,10 +27,11 @@ FIRST_SEED = 1000
 """No preset is tuned on these."""
 CAPS = {"RL Zoo, SB3": 1.0, "RL Zoo, SBX": 0.6}
 """A peer is stopped after its share of `CAP` seconds, which makes its ratio a lower bound."""
-CAP = float(os.environ.get("CANTER_CAP", 75))
+CAP = float(os.environ.get("CANTER_CAP", 120))
 _BRIEFLY = {"canter": ["--steps", "64"], "RL Zoo, SBX": ["-n", "1100"]}
 _WITH_SBX = """
-import rl_zoo3, rl_zoo3.train, sbx
+import jax, rl_zoo3, rl_zoo3.train, sbx, types
+rl_zoo3.exp_manager.nn = types.SimpleNamespace(ReLU=jax.nn.relu)
 rl_zoo3.ALGOS.update(ppo=sbx.PPO, sac=sbx.SAC, tqc=sbx.TQC)
 rl_zoo3.train.train()
 """
