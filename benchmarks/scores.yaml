@@ -122,3 +122,10 @@ rows:
   - {<<: *sac, env: Reacher-v5}
   - {<<: *sac, env: Pusher-v5}
   - {<<: *sac, env: HopperBulletEnv-v0}
+  - &td3 {<<: *sac, algorithm: td3}
+  - {<<: *td3, env: InvertedDoublePendulum-v5}
+  - {<<: *td3, env: Reacher-v5}
+  - {<<: *td3, env: Pusher-v5}
+  - {<<: *td3, env: HopperBulletEnv-v0}
+  - &dqn {<<: *ppo, algorithm: dqn, env: FrozenLake-v1, episodes: 1000}
+  - {<<: *dqn, env: Taxi-v4, episodes: 100}
