@@ -34,11 +34,10 @@ atari:
 CartPole-v1:
   steps: 100_000
   n_envs: 8
-  normalize: true
+  normalize: {observations: true, rewards: false}
   n_steps: 32
   batch_size: 256
-  gamma: 0.98
-  gae_lambda: 0.8
+  gae_lambda: 0.9
   learning_rate: {start: 5e-3}
   clip_range: {start: 0.2}
 
