@@ -12,7 +12,7 @@ from ray import tune
 
 import canter
 
-ENV, STEPS, ROUNDS = "CartPole-v1", 12_288, 3
+ENV, STEPS, ROUNDS = "CartPole-v1", 24_576, 3
 
 
 def trainable(config):
@@ -36,7 +36,7 @@ def main(address, results):
     ray.init(address=address)
     tuner = tune.Tuner(
         trainable,
-        param_space={"learning_rate": tune.grid_search([1e-7, 1e-3])},
+        param_space={"learning_rate": tune.grid_search([1.0, 5e-3])},
         tune_config=tune.TuneConfig(metric="score", mode="max", reuse_actors=True),
         run_config=tune.RunConfig(storage_path=results, verbose=0),
     )

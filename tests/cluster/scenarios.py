@@ -76,7 +76,7 @@ def test_seeds_train_on_the_cluster_and_their_folders_come_back(cluster, tmp_pat
 
 def test_the_ray_tune_example(cluster, tmp_path):
     done = run_python(ROOT / "examples/ray_tune.py", cluster.address, tmp_path, cwd=tmp_path)
-    assert "best: {'learning_rate': 0.001}" in done.stdout
+    assert "best: {'learning_rate': 0.005}" in done.stdout
 
 
 def test_a_lost_node_costs_only_its_running_trial(cluster):
