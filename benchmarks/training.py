@@ -130,13 +130,8 @@ def python_backend(env: Any, n_envs: int) -> str:
     """What `auto` picks for a Python env, whether or not there is a compiled copy of it."""
     import canter
 
-    if n_envs == 1:
-        return "serial"
-    from canter.envs.build import Recipe
-    from canter.envs.vector.probe import timed_probe
-
-    processes = timed_probe(Recipe(canter.EnvConfig(env))).best_processes(n_envs)
-    return "process" if processes > 1 else "serial"
+    with canter.make_vec(env, n_envs) as envs:
+        return envs.backend
 
 
 def fill_replay(agent: Any, steps: int) -> None:

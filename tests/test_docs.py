@@ -61,7 +61,7 @@ def settings_page():
     from canter.search.objective import ObjectiveSettings
     from canter.search.plan import METHODS, SearchSettings
     from canter.tasks.cloning import CloningSettings
-    from canter.training.plan import RunSettings
+    from canter.training.run_settings import RunSettings
     from canter.tuning.options import StudySettings
 
     tables = {

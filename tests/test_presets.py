@@ -3,7 +3,8 @@ import pytest
 from canter.algorithms import ALGORITHMS
 from canter.errors import MissingExtraError
 from canter.presets import read_presets
-from canter.training.plan import make_plan, split_settings
+from canter.training.plan import make_plan
+from canter.training.run_settings import split_settings
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

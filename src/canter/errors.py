@@ -4,6 +4,8 @@ import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 
 class CanterError(Exception):
     """Base of every error below."""
@@ -33,6 +35,10 @@ class EnvError(CanterError, RuntimeError):
     """An env raised, died, timed out or returned something unusable."""
 
 
+class CopyError(EnvError):
+    """A further copy of an env could not be built, though the first could."""
+
+
 class WorkerError(CanterError, RuntimeError):
     """The workers of a study keep dying, or one of them failed."""
 
@@ -50,6 +56,13 @@ def blaming(source: object) -> Iterator[None]:
         if source is None:
             raise
         raise ConfigError(f"{source}: {error}") from None
+
+
+def brief(value: object) -> str:
+    """A value for a message, on one short line."""
+    with np.printoptions(threshold=8):
+        text = " ".join(repr(value).split())
+    return text if len(text) <= 120 else f"{text[:117]}..."
 
 
 def missing_extra(what: str, extra: str) -> MissingExtraError:

@@ -1,30 +1,35 @@
 """Scoring a policy on whole episodes of raw reward."""
 
 import dataclasses
-import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from canter.acting import action_leaves, call_on_batch
+from canter.acting import function_actor, policy_actor
 from canter.arrays import Leaves
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
+from canter.envs.inspection import Inspector
 from canter.envs.monitor import SUCCESS, Episode, success_rate
 from canter.envs.vector.interface import Envs
-from canter.envs.vector.make import Placement, open_envs, release
+from canter.envs.vector.layout import open_envs
+from canter.envs.vector.make import release
 from canter.envs.vector.masks import MaskedEnvs
-from canter.errors import ConfigError
+from canter.envs.vector.member import Start
+from canter.envs.vector.placement import Job, Placement
+from canter.episodes import DEFAULT_MAX_STEPS, Episodes, Situation
+from canter.errors import ConfigError, brief
 from canter.policy import Policy
 from canter.seeds import Stream, env_seeds, fresh_seed, generator
 from canter.settings import Count, Natural, checked
+from canter.tables import show_number
 
-DEFAULT_MAX_STEPS = 10_000
-"""The cap on an episode of an env that has no time limit."""
 MAX_EPISODES = 10_000_000
 _DEFAULT_ENVS = 10
+_WORTH_A_PROCESS = 1e-3
+"""Seconds a step, from which copies that each need a process play side by side."""
 _log = logging.getLogger("canter")
 
 
@@ -61,7 +66,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         count = len(self.returns)
-        text = f"{self.mean:.2f} ± {self.std:.2f} over {count} episode{'s' * (count > 1)}"
+        text = f"{show_number(self.mean)} ± {show_number(self.std, beside=self.mean)}"
+        text += f" over {count} episode{'s' * (count > 1)}"
         if self.success_rate is not None:
             text += f", success {self.success_rate:.0%}"
         return f"{text}, {self.capped} cut short by the step cap" if self.capped else text
@@ -77,11 +83,13 @@ def evaluate(
     max_steps: int | None = None,
     n_envs: int | None = None,
     backend: str = "auto",
+    options: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
 ) -> Evaluation:
     """Run whole episodes and report their raw returns.
 
     Each episode has a seed of its own and runs to its end, so the result does not depend on how
-    many run side by side, and short episodes are not favoured.
+    many run side by side, and short episodes are not favoured. Where a seed does not fix the
+    episode, as when each reset takes the next item of a data set, one fresh copy plays them all.
 
     Args:
         policy: A `Policy`, or a function from one observation to one action.
@@ -90,8 +98,9 @@ def evaluate(
         seed: Fixes the episodes. None of them is a training episode of any run.
         deterministic: If false, a `Policy` samples its actions.
         max_steps: Cut an episode short here. By default the env's time limit, or else 10,000.
-        n_envs: Episodes run side by side. By default up to 10.
+        n_envs: Episodes run side by side. By default up to 10. With 1, no other copy is built.
         backend: As in `make_vec`.
+        options: For the env's `reset`: one dict for all episodes, or a list with one for each.
     """
     if not callable(policy):
         raise ConfigError(f"evaluate takes a policy, such as agent.policy, not {policy!r}.")
@@ -101,76 +110,66 @@ def evaluate(
     seed = fresh_seed() if seed is None else checked("seed", seed, Natural)
     max_steps = checked("max_steps", max_steps, Count | None)
     config, n_envs = EnvConfig.of(env), checked("n_envs", n_envs, Count | None)
-    if not config.is_instance:
-        n_envs = min(episodes, n_envs or _DEFAULT_ENVS)
+    starts = episode_starts(seed, episodes, options)
+    masks = not isinstance(policy, Policy) or policy.masked
     placement = Placement(backend)  # type: ignore[arg-type]
-    envs = open_envs(Recipe(config, evaluation=True), n_envs, placement, episodes=episodes)
-
-    def act_one_by_one(observation: Leaves, memory: None) -> tuple[Leaves, None]:
-        answers = call_on_batch(policy, envs.observation_layout, observation, batched=False)
-        return action_leaves(envs.action_layout, answers, envs.num_envs, batched=False), None
-
+    with Inspector(Recipe(config, True, seed), placement, masks=masks) as inspector:
+        if not config.is_instance:
+            wanted = min(episodes, n_envs or _DEFAULT_ENVS)
+            n_envs = 1 if wanted == 1 or inspector.shares_state else width(inspector, wanted)
+        limit = None if n_envs == 1 or config.is_instance else inspector.traits.time_limit
+        envs = open_envs(inspector, n_envs, Job(limit and episodes * limit))
     try:
         if not isinstance(policy, Policy):
-            return _run_episodes(envs, act_one_by_one, episodes, seed, max_steps)
+            return run_episodes(envs, function_actor(policy, envs), starts, max_steps)
         policy.check_fits(envs.observation_layout, envs.action_layout, config.name)
         rng = None if deterministic else generator(seed, Stream.EVALUATION_ACTIONS)
-        return run_policy(envs, policy, episodes, seed, max_steps, rng)
+        return run_policy(envs, policy, starts, max_steps, rng)
     finally:
         release(envs, config)
+
+
+def width(inspector: Inspector, wanted: int) -> int:
+    """How many copies may play episodes side by side, with the result that one would give."""
+    trial = inspector.inspect(wanted).trial
+    if trial is None or trial.unseeded:
+        return 1
+    return 1 if trial.conflict and trial.step_seconds < _WORTH_A_PROCESS else wanted
+
+
+def episode_starts(seed: int, episodes: int, options: Any = None) -> list[Start]:
+    each = [options] * episodes if isinstance(options, Mapping | None) else options
+    if not (isinstance(each, list | tuple) and all(isinstance(x, Mapping | None) for x in each)):
+        raise ConfigError(
+            f"options cannot be {brief(options)}. Give a dict, or a list of one per episode."
+        )
+    if len(each) != episodes:
+        raise ConfigError(
+            f"options has {len(each)} entries for {episodes} episodes. Give one dict for all, "
+            f"or set episodes={len(each)}."
+        )
+    return list(map(Start, env_seeds(seed, Stream.EVALUATION_ENVS, episodes), each))
 
 
 def run_policy(
     envs: Envs,
     policy: Policy,
-    episodes: int,
-    seed: int,
+    starts: Sequence[Start],
     max_steps: int | None = None,
     rng: np.random.Generator | None = None,
 ) -> Evaluation:
-    act = functools.partial(policy.act, rng=rng)
-    return _run_episodes(
-        MaskedEnvs(envs) if policy.masked else envs, act, episodes, seed, max_steps
-    )
+    stepped = MaskedEnvs(envs) if policy.masked else envs
+    return run_episodes(stepped, policy_actor(policy, rng), starts, max_steps)
 
 
-def _run_episodes(
+def run_episodes(
     envs: Envs,
-    act: Callable[[Leaves, Any], tuple[Leaves, Any]],
-    episodes: int,
-    seed: int,
+    act: Callable[[Situation], Leaves],
+    starts: Sequence[Start],
     max_steps: int | None = None,
 ) -> Evaluation:
-    n_envs, cap = envs.num_envs, max_steps or envs.time_limit or DEFAULT_MAX_STEPS
-    seeds = env_seeds(seed, Stream.EVALUATION_ENVS, episodes)
-    results: list[Episode] = []
-    capped = 0
-    for first in range(0, episodes, n_envs):
-        wave, unfinished = run_wave(envs, act, seeds[first : first + n_envs], cap)
-        results += wave
-        capped += unfinished
+    cap = max_steps or envs.time_limit or DEFAULT_MAX_STEPS
+    episodes, capped = Episodes(starts, cap).results(envs, act)
     if capped and max_steps is None:
-        _log.warning("%d of %d episodes had not ended after %d steps.", capped, episodes, cap)
-    return Evaluation.of(results, capped)
-
-
-def run_wave(
-    envs: Envs, act: Callable[[Leaves, Any], tuple[Leaves, Any]], seeds: Sequence[int], cap: int
-) -> tuple[list[Episode], int]:
-    """One episode for each seed, and how many met the cap. An env that is done rests."""
-    wanted, spare = range(len(seeds)), range(len(seeds), envs.num_envs)
-    observation, memory = envs.restart([*seeds, *[seeds[0]] * len(spare)]), None
-    envs.rest(spare)
-    finished: dict[int, Episode] = {}
-    for _ in range(cap):
-        action, memory = act(observation, memory)
-        step = envs.advance(action)
-        observation = step.observation
-        if step.episodes:
-            finished = {e.env: e for e in step.episodes if e.env in wanted} | finished
-            if len(finished) == len(wanted):
-                break
-            envs.rest([*finished, *spare])
-    scores = envs.scores_so_far()
-    episodes = [finished.get(env) or Episode(env, scores[env], cap, {}) for env in wanted]
-    return episodes, len(wanted) - len(finished)
+        _log.warning("%d of %d episodes had not ended after %d steps.", capped, len(starts), cap)
+    return Evaluation.of(episodes, capped)

@@ -10,7 +10,7 @@ import jax
 from canter.errors import ConfigError, unknown
 from canter.importing import plugins
 from canter.schedules import Curve, Linear, Schedule, parse_schedule
-from canter.settings import Settings
+from canter.settings import Settings, spelled
 
 
 def shaping(default: Any, parse: Callable[[str, Any], Any] | None = None) -> Any:
@@ -60,9 +60,9 @@ def one_of(default: Choice | None, *choices: type[Choice]) -> Any:
                 f"which a file writes as {{kind: {example.kind}}} with any of its settings."
             )
         fields = {str(key): item for key, item in fields.items()}
-        if (kind := fields.pop("kind").lower().replace("-", "_")) in kinds:
+        if (kind := spelled(fields.pop("kind"), kinds)) in kinds:
             return kinds[kind](**fields)
-        if kind not in (others := plugins(name)):
+        if (kind := spelled(kind, others := plugins(name))) not in others:
             raise unknown(name, kind, [*kinds, *others])
         return others[kind]()(**fields)
 

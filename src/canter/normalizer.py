@@ -8,64 +8,36 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.arrays import Array, Leaves, PerStep, Scalar, clip
-from canter.networks.preprocessor import CLIP, Preprocessor
+from canter.moments import Extent, Moments, RobustMoments
+from canter.networks.preprocessor import CLIP, Offsets, Preprocessor
 from canter.networks.weights import Weights
 from canter.returns import accumulate
+from canter.spaces import SENTINEL
 
-
-class Moments(NamedTuple):
-    count: Scalar
-    mean: Array
-    variance: Array
-    lost_count: Scalar
-    lost_mean: Array
-    """What float32 rounded off the sums (Kahan). Without it a mean near 1,000 soon stops moving."""
-
-    @classmethod
-    def empty(cls, size: int) -> "Moments":
-        zero, zeros = np.zeros((), np.float32), np.zeros(size, np.float32)
-        return cls(zero, zeros, zeros + 1, zero.copy(), zeros.copy())
-
-    def absorb(self, rows: Array) -> "Moments":
-        """Take in an array of shape (rows, size)."""
-        xp = rows.__array_namespace__()
-        origin = xp.where(self.count > 0, self.mean, rows[0])
-        offsets = rows - origin  # Exact for a constant, which so gets a variance of exactly 0.
-        count, lost_count = _add(self.count, self.lost_count, len(rows))
-        share, shift = len(rows) / count, offsets.mean(axis=0)
-        spread = ((offsets - shift) ** 2).mean(axis=0)
-        variance = self.variance + share * (spread + (1 - share) * shift**2 - self.variance)
-        variance = xp.where(self.count > 0, variance, spread)
-        mean, lost_mean = _add(origin, self.lost_mean, share * shift)
-        return Moments(count, mean, variance, lost_count, lost_mean)
-
-    @property
-    def scale(self) -> Array:
-        return 1 / self.variance.__array_namespace__().sqrt(self.variance + 1e-8)
-
-
-def _add(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
-    term = term + lost
-    result = total + term
-    return result, term - (result - total)
+_NARROW = 1024
+"""A feature gets an offset if its size is this many times its range."""
 
 
 class Normalizer(NamedTuple):
-    observations: dict[int, Moments]
+    observations: dict[int, Moments | RobustMoments | Extent]
     """By leaf of the observation."""
-    returns: Moments | None
+    returns: Moments | RobustMoments | None
     running_return: Array | None
     """Each env's discounted return so far in its episode."""
 
     @classmethod
     def empty(cls, preprocessor: Preprocessor, n_envs: int, *, rewards: bool) -> "Normalizer":
+        robust = preprocessor.robust
         observations = {
-            leaf: Moments.empty(preprocessor.shapes[mean][0])
-            for leaf, (mean, _) in preprocessor.normalized.items()
+            leaf: Extent.empty()
+            if preprocessor.images[leaf]
+            else (RobustMoments if robust else Moments).empty(preprocessor.sizes[leaf])
+            for leaf in preprocessor.normalized
         }
         if not rewards:
             return cls(observations, None, None)
-        return cls(observations, Moments.empty(1), np.zeros(n_envs, np.float32))
+        returns = RobustMoments.empty(1, sentinels=False) if robust else Moments.empty(1)
+        return cls(observations, returns, np.zeros(n_envs, np.float32))
 
     def absorb(
         self, observation: Leaves, reward: PerStep, ended: PerStep, gamma: Scalar
@@ -73,7 +45,9 @@ class Normalizer(NamedTuple):
         """Take in a rollout, whose arrays start with the axes (time, env)."""
         observations = {
             leaf: moments.absorb(
-                observation[leaf].reshape(-1, len(moments.mean)).astype(np.float32)
+                observation[leaf]
+                if isinstance(moments, Extent)
+                else observation[leaf].reshape(-1, len(moments.mean)).astype(np.float32)
             )
             for leaf, moments in self.observations.items()
         }
@@ -101,9 +75,28 @@ class Normalizer(NamedTuple):
         """
         if self.returns is None:
             return 1.0
-        mean, variance = self.returns.mean[0], self.returns.variance[0]
-        return (clip(variance, (mean / 5) ** 2, np.inf) + 1e-8) ** -0.5
+        return self.returns.scale_above(abs(self.returns.mean) / 5)[0]
 
     def reward(self, reward: Array, limit: float = CLIP) -> Array:
         """Rewards are scaled and never shifted, so their sign is kept."""
         return reward if self.returns is None else clip(reward * self.reward_scale, -limit, limit)
+
+
+def find_offsets(preprocessor: Preprocessor, observations: Leaves) -> Offsets:
+    """What to subtract from features, such as 1.7e9 ± 10, that float32 would round too coarsely.
+
+    `observations` are raw, with any leading axes. Advisers read them raw, so those allow none.
+    """
+    offsets = {}
+    for leaf in (
+        preprocessor.normalized if preprocessor.robust and not preprocessor.advisers else ()
+    ):
+        dtype = preprocessor.layout.dtypes[leaf]
+        if dtype.itemsize >= 4 and dtype != np.float32:
+            rows = np.reshape(observations[leaf], (-1, preprocessor.sizes[leaf])).astype(float)
+            real = abs(rows) < SENTINEL
+            low = rows.min(axis=0, where=real, initial=SENTINEL)
+            high = rows.max(axis=0, where=real, initial=-SENTINEL)
+            if (narrow := (low <= high) & (_NARROW * (high - low) < abs(low))).any():
+                offsets[leaf] = np.where(narrow, low, 0).reshape(preprocessor.layout.shapes[leaf])
+    return offsets

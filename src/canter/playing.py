@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import gymnasium
 
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
+from canter.envs.inspection import Inspector
 from canter.envs.registry import needs_extra
 from canter.envs.wrappers import Env, StepResult, Wrapper
 from canter.errors import ConfigError
@@ -30,6 +32,7 @@ def play(
     seed: int | None = None,
     deterministic: bool = True,
     max_steps: int | None = None,
+    options: Any = None,
 ) -> Evaluation:
     """As `evaluate`, shown in a window, or with `video` written to a .gif or .mp4 file."""
     config = EnvConfig.of(env)
@@ -46,58 +49,60 @@ def play(
         with needs_extra("Playing", "video"):
             importlib.import_module("pygame")  # Most of Gymnasium's envs draw with it.
         if video is None:
-            config = _in_a_window(config)
+            config = _drawn(config, ["human", "rgb_array"], _in_a_window)
         else:
-            write = closing.enter_context(recording(Path(video)))
-            config = _wrapped(
-                _drawing(config, "rgb_array"), functools.partial(_Filmed, write=write)
-            )
-        options: Any = {"seed": seed, "deterministic": deterministic, "max_steps": max_steps}
-        return evaluate(policy, config, episodes, n_envs=1, backend="serial", **options)
+            write = closing.enter_context(recording(Path(video).absolute()))
+            config = _drawn(config, ["rgb_array"], functools.partial(_Filmed, write=write))
+        settings: Any = {"seed": seed, "deterministic": deterministic, "max_steps": max_steps}
+        return evaluate(
+            policy, config, episodes, n_envs=1, backend="serial", options=options, **settings
+        )
 
 
-def _drawing(config: EnvConfig, mode: str) -> EnvConfig:
-    """With that render mode, unless the env takes none and is already in it."""
-    env = Recipe(config, evaluation=True).build()
-    current, modes = env.render_mode, env.metadata.get("render_modes") or []
-    if not config.is_instance:
-        env.close()
-    if current != mode and mode not in modes:
+def _drawn(config: EnvConfig, modes: list[str], wrapper: Callable[[Env], Env]) -> EnvConfig:
+    """In the first of `modes` that the env has, and under the wrapper that shows it.
+
+    The wrapper is innermost, so that every step is shown even if another skips some.
+    """
+    offered, current = _render_modes(config)
+    mode = next((mode for mode in modes if mode == current or mode in offered), None)
+    if mode is None:
         raise ConfigError(
-            f"{config.name} cannot be drawn. It needs {mode!r} in metadata['render_modes'], "
+            f"{config.name} cannot be drawn. It needs 'rgb_array' in metadata['render_modes'], "
             "a render_mode argument, and a render method."
         )
-    changed = {**config.eval_kwargs, "render_mode": mode}
-    return config if current == mode else config.replace(eval_kwargs=changed)
+    changed = {} if mode == current else {"render_mode": mode}
+    kwargs = {**config.eval_kwargs, **changed}
+    return config.replace(eval_kwargs=kwargs, wrappers=(wrapper, *config.wrappers))
 
 
-def _in_a_window(config: EnvConfig) -> EnvConfig:
-    try:
-        return _drawing(config, "human")
-    except ConfigError:
-        return _wrapped(_drawing(config, "rgb_array"), gymnasium.wrappers.HumanRendering)
+def _render_modes(config: EnvConfig) -> tuple[list[str], str | None]:
+    """Those that the env offers, and the one that it is in. Its class may tell without a copy."""
+    recipe = Recipe(config, evaluation=True)
+    if not config.is_instance and isinstance(cls := recipe.code[0], type):
+        offered = getattr(cls, "metadata", {}).get("render_modes")
+        if offered and "render_mode" in inspect.signature(cls).parameters:
+            return offered, None
+    with Inspector(recipe) as inspector:
+        return inspector.traits.metadata.get("render_modes") or [], inspector.traits.render_mode
 
 
-def _wrapped(config: EnvConfig, wrapper: Callable[[Env], Env]) -> EnvConfig:
-    """Innermost, so that every step is shown even if a wrapper skips some."""
-    return config.replace(wrappers=(wrapper, *config.wrappers))
+def _in_a_window(env: Env) -> Env:
+    return env if env.render_mode == "human" else gymnasium.wrappers.HumanRendering(env)
 
 
 class _Filmed(Wrapper):
-    """An episode's first frame waits for its first step, since the last episode is reset too."""
-
     def __init__(self, env: Env, write: Callable[[Any, float], None]) -> None:
         super().__init__(env)
-        self._write, self._fresh = write, True
+        self._write = write
 
     def reset(self, **kwargs: Any) -> Any:
-        self._fresh = True
-        return self.env.reset(**kwargs)
+        result = self.env.reset(**kwargs)
+        self._film()
+        return result
 
     def step(self, action: Any) -> StepResult:
-        if self._fresh:
-            self._film()
-        result, self._fresh = self.env.step(action), False
+        result = self.env.step(action)
         self._film()
         return result
 

@@ -1,6 +1,8 @@
 """A trained policy. Acting needs NumPy alone, unless the network is the user's own."""
 
+import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,7 +16,7 @@ from canter.files import write_atomically
 from canter.networks.actors import Actor
 from canter.networks.weights import Weights
 from canter.policy_file import PolicyFile, policy_bytes
-from canter.spaces import Layout, checked_mask
+from canter.spaces import Layout, checked_mask, describe_not_finite, mask_in, same_but_for_ones
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,6 +50,8 @@ class Policy:
         self.recurrent = actor.network.lstm is not None
         self.masked = actor.preprocessor.masked
         """Whether it needs an action mask with each observation."""
+        self.observes_its_mask = self.masked and _has_mask(actor)
+        """Whether it finds that under `observation["action_mask"]`."""
         self._rng = np.random.default_rng()
 
     def __call__(
@@ -172,6 +176,20 @@ def load_policy(
     return Policy(*file.restore({"encoder": encoder, "network": network}), file.origin)
 
 
+def _has_mask(actor: Actor) -> bool:
+    layout, count = actor.preprocessor.layout, sum(actor.decoder.choices)
+    shapes = [layout.shapes[leaf] for leaf in layout.mask_leaves]
+    return count in (sum(map(math.prod, shapes)), sum(math.prod(shape[1:]) for shape in shapes))
+
+
+def with_observed_mask(actor: Actor, leaves: Leaves) -> Leaves:
+    """With the observation's own mask as the last leaf, if the actor needs one and has none."""
+    layout = actor.preprocessor.layout
+    if not actor.preprocessor.masked or len(leaves) > len(layout.leaves):
+        return leaves
+    return *leaves, mask_in(layout, leaves, actor.decoder.choices)
+
+
 def as_inputs(actor: Actor, observation: Any, action_mask: Any) -> tuple[Leaves, bool]:
     """As `as_batch`, with any mask as the last leaf."""
     leaves, single = as_batch(actor.preprocessor.layout, observation)
@@ -179,6 +197,9 @@ def as_inputs(actor: Actor, observation: Any, action_mask: Any) -> tuple[Leaves,
         return leaves, single
     if not actor.preprocessor.masked:
         raise ConfigError("this policy was trained without action masks, so it takes none.")
+    if action_mask is None and _has_mask(actor):
+        masks = with_observed_mask(actor, leaves)[-1]
+        return (*leaves, checked_mask(masks, actor.decoder.choices, len(masks))), single
     if action_mask is None:
         raise ConfigError(
             "this policy was trained with action masks, and knows nothing of forbidden actions. "
@@ -203,10 +224,26 @@ def as_batch(layout: Layout, value: Any, noun: str = "observation") -> tuple[Lea
     batch = () if single else leaves[0].shape[:1]
     for index, (leaf, shape) in enumerate(zip(leaves, layout.shapes, strict=True)):
         if leaf.shape != batch + shape or leaf.dtype.kind not in "biuf":
-            raise ConfigError(
-                f"the {layout.label(index, noun)} is {leaf.dtype} of shape {leaf.shape}. "
-                f"Expected numbers of shape {shape}, or a batch of them along a first axis."
-            )
+            return as_batch(layout, layout.join(_tidied(layout, leaves, index, noun)), noun)
         if leaf.dtype.kind == "f" and not all_finite(leaf):
-            raise ConfigError(f"the {layout.label(index, noun)} holds NaN or infinity.")
+            raise ConfigError(describe_not_finite(layout.label(index, noun), leaf))
+    for index in layout.ranges:
+        if outlier := layout.describe_outlier(index, leaves[index], noun):
+            raise ConfigError(outlier)
     return tuple([leaf[None] for leaf in leaves] if single else leaves), single
+
+
+def _tidied(layout: Layout, leaves: list[np.ndarray], index: int, noun: str) -> list[np.ndarray]:
+    """As training takes them: numbers among other objects, and one value with axes of one more or
+    less. `index` is the first leaf that is amiss.
+    """
+    leaf, shapes = leaves[index], layout.shapes
+    if leaf.dtype.kind == "O":
+        with contextlib.suppress(TypeError, ValueError):
+            return [*leaves[:index], leaf.astype(float), *leaves[index + 1 :]]
+    elif leaf.dtype.kind in "biuf" and all(map(same_but_for_ones, map(np.shape, leaves), shapes)):
+        return list(map(np.reshape, leaves, shapes))
+    raise ConfigError(
+        f"the {layout.label(index, noun)} is {leaf.dtype} of shape {leaf.shape}. "
+        f"Expected numbers of shape {shapes[index]}, or a batch of them along a first axis."
+    )

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 
@@ -26,10 +27,10 @@ from canter.networks.mlp import Activation
 from canter.networks.network import ENCODERS, MODULE_ROLES, Architecture
 from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Weights
-from canter.settings import Count, Positive, checked
+from canter.settings import Count, Natural, Positive, checked
 from canter.spaces import Layout
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ACTORS: dict[str, type[Actor]] = {
     cls.kind: cls
     for cls in (GaussianCategorical, SquashedGaussian, Deterministic, Greedy, Hierarchical)
@@ -48,6 +49,9 @@ _SINCE_FORMAT_1 = {
     "graph": None,
     "critic": None,
     "advisers": [],
+    "robust": False,
+    "image_axes": None,
+    "offsets": {},
 }
 """Keys of the header, with what a file of an earlier format means by leaving them out."""
 
@@ -78,6 +82,9 @@ def _describe(actor: Actor, weights: Weights) -> tuple[dict[str, Any], Weights]:
         "normalize": actor.preprocessor.normalize,
         "clip": actor.preprocessor.limit,
         "masked": actor.preprocessor.masked,
+        "robust": actor.preprocessor.robust,
+        "image_axes": actor.preprocessor.image_axes,
+        "offsets": {leaf: x.ravel().tolist() for leaf, x in actor.preprocessor.offsets.items()},
         "observation_space": spaces.describe(actor.preprocessor.layout.space),
         "action_space": spaces.describe(actor.decoder.layout.space),
         "advisers": [],
@@ -183,10 +190,17 @@ def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any
         own = {
             name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)
         }
-        advisers.append(Adviser(_actor(described, own, {}), own))
+        advisers.append(Adviser(_actor(_SINCE_FORMAT_1 | described, own, {}), own))
     inputs = header["normalize"], header["masked"], checked("clip", header["clip"], Positive)
+    images = bool(header["robust"]), checked("image_axes", header["image_axes"], Count | None)
+    offsets = {
+        leaf: np.reshape(values, observations.shapes[leaf])
+        for leaf, values in checked(
+            "offsets", header["offsets"], dict[Natural, list[float]]
+        ).items()
+    }
     return _ACTORS[header["actor"]](
-        Preprocessor(observations, *inputs, tuple(advisers)),
+        Preprocessor(observations, *inputs, tuple(advisers), *images, offsets),
         Decoder(actions, (tensors[_SCALE], tensors[_OFFSET])),
         dataclasses.replace(architecture, **makers),
         **header["options"],

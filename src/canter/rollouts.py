@@ -1,7 +1,7 @@
 """Collecting experience with any way of acting."""
 
+import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,15 +11,19 @@ from canter.acting import action_leaves, call_on_batch
 from canter.arrays import Leaves
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
+from canter.envs.inspection import Inspector
 from canter.envs.vector.interface import Envs, Step
-from canter.envs.vector.make import Placement, open_envs, release
-from canter.envs.vector.masks import MaskedEnvs
+from canter.envs.vector.layout import open_envs
+from canter.envs.vector.make import release
+from canter.envs.vector.masks import MaskedEnvs, gives_masks
+from canter.envs.vector.member import Start
+from canter.envs.vector.placement import Placement
+from canter.episodes import DEFAULT_MAX_STEPS, Episodes, Situation
 from canter.errors import ConfigError, EnvError
-from canter.evaluation import DEFAULT_MAX_STEPS
 from canter.policy import Policy
 from canter.seeds import Stream, env_seeds, fresh_seed, generator
 from canter.settings import Count, Natural, checked
-from canter.spaces import Layout
+from canter.spaces import Layout, random_allowed
 from canter.trajectories import Trajectory
 
 
@@ -42,7 +46,8 @@ class Sampler:
     Args:
         env: Anything that `make_vec` takes.
         actor: A `Policy`, which samples; an `Agent`, whose newest policy and values are used; a
-            function from an observation to an action or a `Decision`; or None for random actions.
+            function from an observation to an action or a `Decision`; or None for random actions
+            that any action mask allows.
         n_envs: Envs stepped side by side.
         seed: Fixes the envs, and the actions of a policy or a random actor.
         value: A function from a batch of observations to their values.
@@ -65,10 +70,12 @@ class Sampler:
         self._seed = fresh_seed() if seed is None else checked("seed", seed, Natural)
         self._config, n_envs = EnvConfig.of(env), checked("n_envs", n_envs, Count | None)
         placement = Placement(backend)  # type: ignore[arg-type]
-        self.envs = open_envs(Recipe(self._config), n_envs, placement)
+        with Inspector(Recipe(self._config, seed=self._seed), placement) as inspector:
+            self.envs = open_envs(inspector, n_envs)
         self._rng = generator(self._seed, Stream.EXPLORATION)
         self.envs.action_space.seed(int(self._rng.integers(2**31)))
-        self._restarts, self._resets = itertools.count(), 0
+        self._restarts = self._resets = 0
+        self._gives_masks: bool | None = None
         self._observation: Leaves | None = None
         self._stepped: Envs = self.envs
         """The envs, with their action masks if the actor needs those."""
@@ -92,35 +99,39 @@ class Sampler:
         )
         act, n_envs = self._acting(), self.envs.num_envs
         cap = max_steps or self.envs.time_limit or DEFAULT_MAX_STEPS
-        found: list[Trajectory] = []
-        try:
-            while wanted := min(n_envs, count - len(found)):
-                self._restart()
-                done = np.arange(n_envs) >= wanted
-                taken: list[tuple[Leaves, _Choice, Step]] = []
-                while not done.all():
-                    if len(taken) == cap:
-                        raise EnvError(
-                            f"an episode had not ended after {cap:,} steps. "
-                            "Set max_episode_steps on the env, or raise max_steps."
-                        )
-                    taken.append(self._step(act))
-                    ended = taken[-1][2].terminated | taken[-1][2].truncated
-                    if (ended & ~done).any():
-                        done |= ended
-                        self._stepped.rest(np.flatnonzero(done).tolist())
-                segment = self._assemble(taken)
-                found += [segment.of_env(env).split()[0] for env in range(wanted)]
-        finally:
-            self._observation = None
-        return found
+        rounds = range(self._restarts, self._restarts + -(-count // n_envs))
+        starts = [start for number in rounds for start in self._starts(number)][:count]
+        self._restarts, self._observation, self._memory = rounds.stop, None, None
+        choices: list[_Choice] = []
+
+        def choose(situation: Situation) -> Leaves:
+            if self._memory is not None and situation.first is not None:
+                self._memory = self._memory * ~situation.first[:, None]
+            choices.append(act(situation.observation))
+            return choices[-1].action
+
+        taken, playing = [], []
+        moves = Episodes(starts, cap, whole_games=False).moves(self._stepped, choose)
+        with contextlib.closing(moves):
+            for move in moves:
+                if move.capped:
+                    raise EnvError(
+                        f"an episode had not ended after {cap:,} steps. "
+                        "Set max_episode_steps on the env, or raise max_steps."
+                    )
+                taken.append((move.situation.observation, choices.pop(), move.step))
+                playing.append(move.situation.playing)
+        segment, lengths = self._assemble(taken), (np.array(playing) >= 0).sum(axis=0).tolist()
+        by_env = [segment.of_env(env)[:length].split() for env, length in enumerate(lengths)]
+        return [by_env[number % n_envs][number // n_envs] for number in range(count)]
+
+    def _starts(self, number: int) -> list[Start]:
+        seeds = env_seeds(self._seed, Stream.TRAINING_ENVS, self.envs.num_envs, number)
+        return list(map(Start, seeds))
 
     def _restart(self) -> None:
-        seeds = env_seeds(
-            self._seed, Stream.TRAINING_ENVS, self.envs.num_envs, next(self._restarts)
-        )
-        self._observation, self._resets = self._stepped.restart(seeds), self.envs.resets
-        self._memory = None
+        self._observation = self._stepped.begin(self._starts(self._restarts))[0]
+        self._restarts, self._resets, self._memory = self._restarts + 1, self.envs.resets, None
 
     def _step(self, act: Callable[[Leaves], _Choice]) -> tuple[Leaves, _Choice, Step]:
         observation = self._observation
@@ -137,7 +148,10 @@ class Sampler:
         actor = actor if isinstance(actor, Policy) else self.actor
 
         def at_random(observation: Leaves) -> _Choice:
-            return _Choice(envs.action_layout.split(envs.action_space.sample()))
+            action = envs.action_layout.split(envs.action_space.sample())
+            if self._gives_masks:
+                action = random_allowed(envs.action_layout, action, observation[-1], self._rng)
+            return _Choice(action)
 
         def by_policy(observation: Leaves) -> _Choice:
             (output, self._memory), network = actor.output(observation, self._memory), actor.actor
@@ -160,9 +174,12 @@ class Sampler:
             )
             return _Choice(tuple(leaf.copy() for leaf in action), None, log_prob)
 
-        masked = isinstance(actor, Policy) and actor.masked
-        if masked != isinstance(self._stepped, MaskedEnvs):
-            self._stepped = MaskedEnvs(envs, final=actor.actor.values_by_mask) if masked else envs
+        if actor is None and self._gives_masks is None:
+            self._gives_masks = gives_masks(envs, self._starts(self._restarts))
+        masked = actor.masked if isinstance(actor, Policy) else actor is None and self._gives_masks
+        if bool(masked) != isinstance(self._stepped, MaskedEnvs):
+            final = actor is not None and masked and actor.actor.values_by_mask
+            self._stepped = MaskedEnvs(envs, final=bool(final)) if masked else envs
             self._observation = None
         if isinstance(actor, Policy):
             actor.check_fits(envs.observation_layout, envs.action_layout, self._config.name)

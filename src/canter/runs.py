@@ -33,6 +33,13 @@ _LOCK, _STOP = ".lock", "stop"
 _log = logging.getLogger("canter")
 
 
+def unused_folder(path: str | os.PathLike[str]) -> Path:
+    """The folder for a new run, in a form that an env cannot move by changing directory."""
+    require_unused(Path(path))
+    _versions()  # Of the checkout that the run is started in.
+    return Path(path).absolute()
+
+
 def require_unused(folder: Path) -> None:
     """What a run leaves if it is killed before it has a config does not count."""
     if folder.exists() and not (

@@ -18,6 +18,7 @@ class Stream(enum.IntEnum):
     EVALUATION_ACTIONS = 5
     TUNING = 6
     SEARCH = 7
+    CONSTRUCTORS = 8
 
 
 def fresh_seed() -> int:
@@ -42,7 +43,7 @@ def env_seeds(seed: int, stream: Stream, count: int, *path: int) -> list[int]:
 
 @contextlib.contextmanager
 def global_generators_preserved() -> Iterator[None]:
-    """Keep work on the side from disturbing envs that draw from `random` or `numpy.random`."""
+    """Keep work that seeds `random` or `numpy.random` from disturbing the program's draws."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         yield

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+import re
+import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Self, TypeAlias
@@ -25,6 +27,8 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the annotated type, so that `1e6` is an integer and `"0.5"` a number."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
+    if isinstance(value, str):
+        value = spelled(value, _choices(annotation))
     try:
         result = msgspec.convert(value, annotation, strict=False)
     except msgspec.ValidationError as error:
@@ -38,8 +42,22 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     return result
 
 
+def plain_name(name: object) -> str:
+    """Without letter case and separators, so that `LeakyReLU` is `leaky_relu`."""
+    return re.sub(r"[\s_-]", "", str(name)).lower()
+
+
+def spelled(name: str, known: Iterable[object]) -> Any:
+    """The one of `known` that a name stands for, however it was typed. Else the name itself."""
+    return next((each for each in known if plain_name(each) == plain_name(name)), name)
+
+
 def _choices(annotation: Any) -> tuple[str, ...]:
-    return typing.get_args(annotation) if typing.get_origin(annotation) is typing.Literal else ()
+    parts = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Literal:
+        return parts
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return tuple(choice for part in parts for choice in _choices(part)) if is_union else ()
 
 
 def _read_annotations(cls: Any) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Any Gymnasium space as a flat tuple of arrays, and back."""
 
+import itertools
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -9,13 +11,18 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from canter.arrays import Array, Leaves
-from canter.errors import ConfigError
+from canter.errors import ConfigError, brief
 
 Leaf: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
 Path: TypeAlias = tuple[Any, ...]
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 """The keys of a goal env's observation."""
+SENTINEL = 1e30
+"""A number of this size or more stands for a missing value, as `np.finfo(np.float32).max` does."""
+_LARGE_SIDE = 16
+MASK = "action_mask"
+"""The key of an action mask, in an info or in a Dict observation."""
 
 
 class Layout:
@@ -43,6 +50,13 @@ class Layout:
             n for n, x in enumerate(self.leaves) if is_image(x) and len(x.shape or ()) == 3
         ]
         """The leaves whose channels a policy takes either first or last."""
+        self.ranges = {
+            n: _range(x)
+            for n, x in enumerate(self.leaves)
+            if isinstance(x, Discrete | MultiDiscrete)
+        }
+        """The lowest and the highest value of each leaf that networks read as one-hot."""
+        self.mask_leaves = [n for n, path in enumerate(self.paths) if path[:1] == (MASK,)]
         self._identity = json.dumps(describe(space))
 
     def __eq__(self, other: object) -> bool:
@@ -82,6 +96,21 @@ class Layout:
         """How a message names a leaf, such as `observation['goal']`."""
         return noun + "".join(f"[{key!r}]" for key in self.paths[leaf])
 
+    def describe_outlier(self, leaf: int, value: Any, noun: str) -> str | None:
+        """What to say of a discrete leaf's value, or batch of values, that is outside its space."""
+        (low, high), value = self.ranges[leaf], np.asarray(value)
+        if value.dtype.kind in "iu" and not value.ndim and low <= int(value) <= high:
+            return None
+        outside = ~((low <= value) & (value <= high) & (value % 1 == 0))
+        if not outside.any():
+            return None
+        place = tuple(np.argwhere(outside)[0].tolist())
+        element = place[len(place) - len(self.shapes[leaf]) :]
+        return (
+            f"the {self.label(leaf, noun)}{list(element) or ''} is {value[place]}, which is "
+            f"outside its space, {self.leaves[leaf]}. Correct it, or widen the space."
+        )
+
     def fits(self, other: "Layout") -> bool:
         """Whether a network built for one reads the other: bounds and precision may differ,
         and where a picture has its channels.
@@ -109,6 +138,17 @@ class Layout:
         ]
 
 
+def _range(leaf: Discrete | MultiDiscrete) -> tuple[Any, Any]:
+    if isinstance(leaf, Discrete):
+        return int(leaf.start), int(leaf.start) + int(leaf.n) - 1
+    return leaf.start, leaf.start + (leaf.nvec - 1)
+
+
+def same_but_for_ones(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether two shapes differ only by axes of length one, as (1, 3) and (3,) do."""
+    return [size for size in shape if size != 1] == [size for size in other if size != 1]
+
+
 def _channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
     last = len(shape) == 3 and shape[2] < min(shape[:2])
     return (shape[2], *shape[:2]) if last else shape
@@ -122,6 +162,24 @@ def is_image(space: Space[Any]) -> bool:
         and len(space.shape) >= 2
         and bool((space.low == 0).all() and (space.high == 255).all())
     )
+
+
+def picture_axis(shape: tuple[int, ...]) -> tuple[int, int]:
+    """The first of an array's largest two neighbouring axes, and the shorter side of those."""
+    sides = [sorted(pair) for pair in itertools.pairwise(shape)] or [[0, 0]]
+    axis = max(range(len(sides)), key=lambda axis: (sides[axis][0], -sides[axis][1]))
+    return axis, sides[axis][0]
+
+
+def is_large_image(space: Space[Any]) -> bool:
+    """A smaller one is most often a board of codes, which is learned sooner as a vector."""
+    return is_image(space) and picture_axis(space.shape or ())[1] >= _LARGE_SIDE
+
+
+def describe_not_finite(label: str, value: np.ndarray) -> str:
+    place = np.argwhere(~np.isfinite(value))[0].tolist()
+    where = f" at {place}" if place else ""
+    return f"the {label} holds NaN or infinity: {value[tuple(place)]}{where}."
 
 
 def has_bounds(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -154,11 +212,49 @@ def checked_mask(masks: Any, counts: Sequence[int], batch: int) -> np.ndarray:
     except (TypeError, ValueError):
         raise ConfigError(
             f"an action mask must be {sum(counts)} ones and zeros, one for each choice. "
-            f"For {batch} observation{'s' * (batch > 1)} there is {masks}."
+            f"For {batch} observation{'s' * (batch > 1)} there is {brief(masks)}."
         ) from None
     if not np.logical_or.reduceat(allowed, np.cumsum([0, *counts[:-1]]), axis=1).all():
         raise ConfigError("an action mask forbids every choice.")
     return allowed.view(np.int8)
+
+
+def mask_in(observations: Layout, leaves: Sequence[Array], counts: Sequence[int]) -> Array:
+    """The masks in a batch of Dict observations, as (batch, choices). Of a stack, the newest."""
+    parts = [leaves[index] for index in observations.mask_leaves]
+    sizes = [math.prod(part.shape[1:]) for part in parts]
+    if sum(sizes) != sum(counts) == sum(math.prod(part.shape[2:]) for part in parts):
+        parts = [part[:, part.shape[1] - 1] for part in parts]
+    rows = [part.reshape(len(part), -1) for part in parts]
+    return rows[0].__array_namespace__().concat(rows, axis=1)
+
+
+def random_allowed(
+    actions: Layout, leaves: Sequence[Array], masks: np.ndarray, rng: np.random.Generator
+) -> Leaves:
+    """A batch of actions, with each discrete element drawn again from what its mask allows."""
+    scores, start, result = np.where(masks, rng.random(masks.shape), -1), 0, list(leaves)
+    for index, leaf in enumerate(actions.leaves):
+        if not isinstance(leaf, Box):
+            columns = []
+            for count, first in zip(*categories(leaf), strict=True):
+                columns.append(first + scores[:, start : start + count].argmax(axis=1))
+                start += count
+            drawn = np.array(columns, leaf.dtype).T
+            result[index] = drawn.reshape(len(masks), *actions.shapes[index])
+    return tuple(result)
+
+
+def is_allowed(actions: Layout, leaves: Sequence[Array], mask: np.ndarray) -> bool:
+    """Whether a checked mask allows one action."""
+    start = 0
+    for leaf, value in zip(actions.leaves, leaves, strict=True):
+        if not isinstance(leaf, Box):
+            for count, first, choice in zip(*categories(leaf), np.ravel(value), strict=True):
+                if not mask[start + int(choice) - first]:
+                    return False
+                start += count
+    return True
 
 
 def describe(space: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""CSV in which users' text stays text."""
+"""Values for people to read: CSV in which users' text stays text, and scores of any size."""
 
 import csv
 import io
@@ -23,3 +23,14 @@ def as_cell(value: Any) -> Any:
         return value
     text = str(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def show_number(value: float, beside: float = 0.0) -> str:
+    """With two decimals, unless it and the number that it stands `beside` are tiny or huge."""
+    size = max(abs(value), abs(beside))
+    return f"{value:.2f}" if size == 0 or 0.01 <= size < 1e12 else f"{value:.3g}"
+
+
+def rounded_score(score: float) -> float:
+    """Six decimals, as in SB3's monitor files, or six digits of a score too small for those."""
+    return round(score, 6) if abs(score) >= 0.01 else float(f"{score:.6g}")

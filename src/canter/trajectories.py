@@ -26,7 +26,7 @@ class Trajectory:
     action: Any = None
     """As the env received it."""
     action_mask: np.ndarray | None = None
-    """Of each observation, if the policy takes masks."""
+    """Of each observation, if the actor keeps to masks."""
     successor: Any = None
     """Where each action led. At an episode's end, that is its final observation."""
     sample: np.ndarray | None = None

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from canter.envs.forms import BadOutputError
 from canter.envs.registry import needs_extra
-from canter.envs.wrappers import BadOutputError
 from canter.errors import ConfigError
 from canter.files import replacing
 

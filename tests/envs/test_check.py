@@ -5,7 +5,8 @@ from gymnasium.spaces import Box
 
 from canter import EnvConfig
 from canter.envs.build import Recipe
-from canter.envs.check import Speed, check, recommend
+from canter.envs.check.findings import check
+from canter.envs.check.speeds import Speed, recommend
 from tests.probes import Constant, Counter, Faulty
 
 

@@ -149,7 +149,7 @@ def test_atari_frames_stack_as_those_of_canter_do():
         assert np.array_equal(envs.reset(), own.reset(seed=3)[0])
         for _ in range(5):
             assert np.array_equal(envs.step([2])[0], own.step([2])[0])
-    assert envs.vector.frame_stack == 4
+    assert envs.vector.traits.frame_stack == 4
     envs.close()
 
 

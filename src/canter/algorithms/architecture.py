@@ -13,7 +13,7 @@ from canter.networks.encoders import Encoder
 from canter.networks.mlp import Activation
 from canter.networks.network import ENCODERS, Architecture
 from canter.networks.preprocessor import Preprocessor
-from canter.settings import Settings, checked
+from canter.settings import Settings, checked, spelled
 
 Width: TypeAlias = Annotated[int, Meta(ge=1, le=65_536)]
 BUILT_IN_ONLY = (
@@ -44,6 +44,7 @@ def _parse_net_arch(name: str, value: Any) -> Any:
 
 def _parse_module(name: str, value: Any) -> Any:
     built_in = ENCODERS if name == "encoder" else (None,)
+    value = spelled(value, ENCODERS) if name == "encoder" and isinstance(value, str) else value
     if isinstance(value, Mapping) and UNWRITABLE in value:
         raise ConfigError(
             f"the {name} was a Python object ({value[UNWRITABLE]}), which this file does not hold. "

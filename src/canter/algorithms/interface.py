@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -45,6 +45,8 @@ class Task:
     clip_observations: float = CLIP
     clip_rewards: float = CLIP
     advisers: tuple[Adviser, ...] = ()
+    robust_normalize: bool = False
+    image_axes: int | None = None
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
@@ -54,6 +56,8 @@ class Task:
             self.masked,
             self.clip_observations,
             self.advisers,
+            self.robust_normalize,
+            self.image_axes,
         )
 
     @functools.cached_property
@@ -123,6 +127,10 @@ class Algorithm(NetworkSettings, abc.ABC):
     def info_keys(self) -> tuple[str, ...]:
         """The entries of each step's info that `update` needs."""
         return ()
+
+    def rescaled(self, before: int, n_envs: int, given: Container[str]) -> dict[str, Any]:
+        """Changes that suit a preset for `before` envs to `n_envs`. The user's, `given`, win."""
+        return {}
 
     def fitted(self, metadata: Mapping[str, Any]) -> Self:
         """With any settings that follow from the env's metadata."""

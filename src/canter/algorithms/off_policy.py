@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import itertools
+from collections.abc import Container
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -59,6 +61,7 @@ class Batch(NamedTuple):
 def parse_train_freq(name: str, value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return checked(name, value, Count)
+    value = [each.lower() if isinstance(each, str) else each for each in value]
     count, unit = checked(name, value, tuple[Count, Literal["step", "episode"]])
     return count if unit == "step" else (count, unit)
 
@@ -101,6 +104,19 @@ class OffPolicy(Algorithm):
     def minibatches(self, task: Task) -> tuple[int, int]:
         steps = task.n_envs * self.rollout_length
         return steps if self.gradient_steps < 0 else self.gradient_steps, self.batch_size
+
+    def rescaled(self, before: int, n_envs: int, given: Container[str]) -> dict[str, Any]:
+        """The env steps between updates stay about the same, and so do the minibatches a step."""
+        if self.by_episodes or "gradient_steps" in given:
+            return {}
+        cycle, nearest = before * self.train_freq, max(1, round(before * self.train_freq / n_envs))
+        if self.gradient_steps <= 0:
+            return {"train_freq": nearest}
+        for train_freq in [self.train_freq] if "train_freq" in given else itertools.count(nearest):
+            exact = self.gradient_steps * n_envs * train_freq / cycle
+            if abs(round(exact) - exact) <= 0.05 * exact:
+                break
+        return {"train_freq": train_freq, "gradient_steps": max(1, round(exact))}
 
     @property
     def info_keys(self) -> tuple[str, ...]:

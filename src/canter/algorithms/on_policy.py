@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from canter.arrays import Array, Leaves, PerStep, Scalar
 from canter.errors import ConfigError
 from canter.experience import Rollout
 from canter.fields import scheduled, shaping
+from canter.moments import Moments
 from canter.networks.critic import CriticForm, named_for_a_policy
 from canter.networks.gaussian import LOG_STD, GaussianCategorical
 from canter.networks.mlp import Activation
@@ -25,7 +26,6 @@ from canter.networks.network import Architecture, Network
 from canter.networks.noise import Noise
 from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Shapes, Weights, pack, unpack
-from canter.normalizer import Moments
 from canter.returns import gae, vtrace
 from canter.schedules import Clock, Schedule
 from canter.settings import Count, Fraction, Natural, NonNegative, Positive
@@ -108,6 +108,10 @@ class OnPolicy(StateDependent):
     @property
     def rollout_length(self) -> int:
         return self.n_steps
+
+    def rescaled(self, before: int, n_envs: int, given: Container[str]) -> dict[str, Any]:
+        """The rollout keeps its size, and so each step is learned from as often."""
+        return {"n_steps": max(1, round(self.n_steps * before / n_envs))}
 
     @property
     @abc.abstractmethod

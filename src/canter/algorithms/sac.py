@@ -30,15 +30,15 @@ class Networks(NamedTuple):
 
 
 def _parse_ent_coef(name: str, value: Any) -> Any:
-    if isinstance(value, str) and value.startswith("auto"):
-        if value != "auto":
+    if isinstance(value, str) and value.lower().startswith("auto"):
+        if (value := value.lower()) != "auto":
             checked(name, value.removeprefix("auto_"), Positive)
         return value
     return checked(name, value, NonNegative)
 
 
 def _parse_target_entropy(name: str, value: Any) -> Any:
-    return value if value == "auto" else checked(name, value, float)
+    return "auto" if str(value).lower() == "auto" else checked(name, value, float)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

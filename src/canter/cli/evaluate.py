@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from canter import evaluation
 from canter.cli.settings import (
@@ -65,15 +66,21 @@ def find_policy(
     return Policy(*file.restore(network_modules(named)), file.origin), described
 
 
+def had_one_copy(source: Path) -> bool:
+    """Whether a run never built a second copy of its env, so that there may be only one."""
+    run = read_config(source / CONFIG) if (source / CONFIG).is_file() else {}
+    return (run.get("n_envs"), run.get("eval_freq")) == (1, 0)
+
+
 def _same_env(in_config: object, in_policy: object) -> bool:
     return isinstance(in_config, dict) and without_text(in_config) == in_policy
 
 
 def evaluate(
-    policy: Policy, env: EnvConfig, episodes: str, seed: str | None, *, sample: bool, as_json: bool
+    policy: Policy, env: EnvConfig, episodes: Any, *, as_json: bool, **options: Any
 ) -> None:
     with _output_to_stderr():
-        result = evaluation.evaluate(policy, env, episodes, seed=seed, deterministic=not sample)  # type: ignore[arg-type]
+        result = evaluation.evaluate(policy, env, episodes, **options)
     if not as_json:
         print(f"{env.name}: {result}")
         return

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from canter import runs
+from canter.cli.paths import shown
 from canter.cli.settings import env_config, eval_env_config
 from canter.errors import ConfigError
 from canter.settings import merged
@@ -26,14 +27,16 @@ def reopen(run: Path, env: str | None, assigned: Mapping[str, Any]) -> Agent:
     total = agent.planned_steps
     if total is None or (total < agent.learned_steps and total != saved.get("steps")):
         agent.close()
-        raise ConfigError(f"{run} has taken {agent.steps:,} steps. Give a higher total: --steps N.")
+        raise ConfigError(
+            f"{shown(run)} has taken {agent.steps:,} steps. Give a higher total: --steps N."
+        )
     return agent
 
 
 def is_complete(agent: Agent) -> bool:
     if agent.learned_steps < (agent.planned_steps or 0):
         return False
-    print(f"{agent.run_dir} is complete, at {agent.steps:,} steps. For more, raise --steps.")
+    print(f"{shown(agent.run_dir)} is complete, at {agent.steps:,} steps. For more, raise --steps.")
     return True
 
 
@@ -63,11 +66,14 @@ def finish(agents: Sequence[Agent], group: Path, manner: str = "") -> bool:
     print(f"Trained for {last[0].steps:,} steps in {last[0].seconds:.1f} s.")
     if last[0].evaluation and len(agents) == 1:
         print(f"Final evaluation: {last[0].evaluation}")
-    print(f"The run is in {group}" if first.run_dir == group else "")
+    print(f"The run is in {shown(group)}" if first.run_dir == group else "")
     return True
 
 
 def say_stopped(group: Path, agent: Agent | None = None) -> None:
-    print(f"Stopped{f' at {agent.steps:,} steps' if agent else ''}. The run so far is in {group}")
+    print(
+        f"Stopped{f' at {agent.steps:,} steps' if agent else ''}. "
+        f"The run so far is in {shown(group)}"
+    )
     if not (agent and agent.run_dir) or runs.checkpoints(agent.run_dir):
-        print(f"To go on: canter resume {shlex.quote(str(group))}")
+        print(f"To go on: canter resume {shlex.quote(shown(group))}")

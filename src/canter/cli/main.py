@@ -187,15 +187,17 @@ def evaluate(
     seed: Seed = None,
     best: Best = False,
     sample: Sample = False,
+    n_envs: NEnvs = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
     """Score a trained policy on whole episodes."""
-    from canter.cli.evaluate import evaluate, find_policy
+    from canter.cli.evaluate import evaluate, find_policy, had_one_copy
 
     policy, env_config = find_policy(source, env, config, assignments or [], best=best)
-    evaluate(policy, env_config, episodes, seed, sample=sample, as_json=as_json)
+    options = {"seed": seed, "n_envs": n_envs or (1 if had_one_copy(source) else None)}
+    evaluate(policy, env_config, episodes, as_json=as_json, deterministic=not sample, **options)
 
 
 @app.command()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from canter import runs
+from canter.cli.paths import fixed, shown
 from canter.cli.settings import combine, env_config, read_layers
 from canter.errors import ConfigError
 from canter.search.plan import find_method, split_settings
@@ -33,7 +34,7 @@ def search(
     settings |= {flag: value for flag, value in flags.items() if value is not None}
     runs.announce_imports(described := env_config(layers, env))
     runs.network_modules(settings, ["genome"])
-    folder = out or runs.new_run_folder(Path("runs"), method.name, env)
+    folder = fixed(out or runs.new_run_folder(Path("runs"), method.name, env))
     with (
         runs.removed_if_empty(folder, out is None),
         Search(name, described, run_dir=folder, **settings) as run,
@@ -47,7 +48,8 @@ def resume(folder: Path, env: str | None, assigned: Mapping[str, Any]) -> None:
     with Search.resume(folder, env_config([(str(folder), settings)], env), **changes) as run:
         if run.complete:
             print(
-                f"{folder} is complete, at {run.candidates:,} candidates. For more, raise --budget."
+                f"{shown(folder)} is complete, at {run.candidates:,} candidates. "
+                "For more, raise --budget."
             )
         else:
             _finish(run, folder)
@@ -81,10 +83,10 @@ def _finish(run: Search, folder: Path) -> None:
     finally:
         if not run.complete and run.candidates:
             print(f"Stopped at {run.candidates:,} candidates.")
-            print(f"To go on: canter resume {shlex.quote(str(folder))}")
+            print(f"To go on: canter resume {shlex.quote(shown(folder))}")
     if run.complete:
         print(
             f"Scored {run.candidates:,} candidates in {run.seconds:.1f} s, of which their "
             f"{run.steps:,} steps took {run.rollout_seconds:.1f} s.\n"
-            f"The winner, on fresh episodes: {run.evaluation}\nThe run is in {folder}"
+            f"The winner, on fresh episodes: {run.evaluation}\nThe run is in {shown(folder)}"
         )

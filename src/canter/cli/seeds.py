@@ -9,10 +9,12 @@ from typing import Any
 
 from canter import runs
 from canter.cli.finish import finish, is_complete, say_stopped
+from canter.cli.paths import shown
 from canter.errors import ConfigError
 from canter.files import write_yaml
 from canter.intervals import mean_and_margin
 from canter.settings import Count, Settings
+from canter.tables import show_number
 from canter.training.agent import Agent
 from canter.training.convoy import default_width
 from canter.training.plan import Plan
@@ -69,7 +71,7 @@ def finish_seeds(group: Path, reopen: Callable[[Path], Agent], spread: Spread) -
     elif not _finish_here(group, list(folders), reopen, spread.together):
         return
     _summarize(folders)
-    print(f"The runs are in {group}")
+    print(f"The runs are in {shown(group)}")
 
 
 def _finish_here(
@@ -109,9 +111,10 @@ def _summarize(folders: Sequence[Path]) -> None:
         if None in (scores := [row.get(key) for row in rows]):
             continue
         for folder, score in zip(folders, scores, strict=True):
-            print(f"  {folder.name:18}{score:12.2f}")
+            print(f"  {folder.name:18}{show_number(score or 0.0):>12}")
         mean, margin = mean_and_margin(scores)
-        interval = f", 95% interval {mean - margin:.2f} to {mean + margin:.2f}"
+        low, high = (show_number(x, beside=mean) for x in (mean - margin, mean + margin))
+        interval = "" if math.isnan(margin) else f", 95% interval {low} to {high}"
         count = f"{len(folders)} seed{'s' * (len(folders) > 1)}"
-        print(f"{title} over {count}: mean {mean:.2f}{'' if math.isnan(margin) else interval}")
+        print(f"{title} over {count}: mean {show_number(mean)}{interval}")
         return

@@ -11,7 +11,7 @@ from canter.files import parse_yaml
 from canter.runs import announce_imports, network_modules, settings_in
 from canter.sb3 import zoo_config
 from canter.sb3.zoo_envs import qualified
-from canter.settings import merged, nested
+from canter.settings import merged, nested, plain_name
 
 if TYPE_CHECKING:
     from canter.algorithms.interface import Algorithm
@@ -92,7 +92,7 @@ def combine(
     settings: dict[str, Any] = {}
     for source, layer in layers:
         named = layer.get("algorithm", name)
-        if str(named).lower() != name:
+        if plain_name(named) != plain_name(name):
             raise ConfigError(f"{source} holds settings for {named}, not for {name}.")
         own = {k: v for k, v in layer.items() if k not in ("algorithm", "env", "eval_env")}
         settings = merged(settings, own)
@@ -105,7 +105,7 @@ def read_run(
     algorithm: "type[Algorithm]", env: str, layers: Sequence[Layer], flags: Mapping[str, Any]
 ) -> tuple[dict[str, Any], EnvConfig, EnvConfig | None]:
     """The checked settings, the env and any env to evaluate on. It says what they import."""
-    from canter.training.plan import split_settings
+    from canter.training.run_settings import split_settings
 
     settings = combine(algorithm.name(), functools.partial(split_settings, algorithm), layers)
     settings |= flags

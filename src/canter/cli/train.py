@@ -10,12 +10,14 @@ from msgspec import Meta
 from canter import cluster, runs
 from canter.algorithms import find_algorithm
 from canter.cli.finish import finish, is_complete, reopen
+from canter.cli.paths import fixed
 from canter.cli.seeds import Spread, finish_seeds, lay_out
 from canter.cli.settings import read_layers, read_run
 from canter.settings import Count, checked
 from canter.training.agent import Agent
 from canter.training.assembly import say_if_copied
 from canter.training.plan import make_plan
+from canter.training.saved_run import require_run
 
 
 def train(
@@ -36,14 +38,17 @@ def train(
     settings, described, eval_env = read_run(algorithm, env, layers, given)
     if spread.ray is not None:
         cluster.connect(spread.ray)
-    folder = out or runs.new_run_folder(Path("runs"), algorithm.name(), env)
+    if out:
+        runs.require_unused(out)
+    folder = fixed(out or runs.new_run_folder(Path("runs"), algorithm.name(), env))
     with runs.removed_if_empty(folder, out is None):
         if count is None:
             with Agent(name, described, run_dir=folder, eval_env=eval_env, **settings) as agent:
                 preset = "its preset" if agent.preset == env else f"the {agent.preset} preset"
                 finish([agent], folder, f" with {preset}")
             return
-        plan = make_plan(name, described, settings | {"seed": settings.get("seed") or 0}, eval_env)
+        settings["seed"] = settings.get("seed") or 0
+        plan = make_plan(name, described, settings, eval_env, has_folder=True)
         if plan.compiled:
             say_if_copied(plan)
         lay_out(folder, plan.with_settings(backend="compiled") if plan.compiled else plan, count)
@@ -58,6 +63,9 @@ def resume(
     assignments: Sequence[str],
     spread: Spread,
 ) -> None:
+    if not runs.seed_folders(folder):
+        require_run(folder)
+    folder = fixed(folder)
     assigned = dict(read_layers(None, assignments)).get("--set", {})
     assigned |= {} if steps is None else {"steps": checked("steps", steps, Count)}
     assigned |= {} if budget is None else {"budget": budget}

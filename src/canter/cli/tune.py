@@ -11,6 +11,7 @@ from typing import Any
 
 from canter import runs
 from canter.algorithms import find_algorithm
+from canter.cli.paths import fixed, shown
 from canter.cli.settings import read_layers, read_run
 from canter.training.progress import Bar, show_score
 from canter.tuning.judges import TrialReport
@@ -39,18 +40,20 @@ def tune(
     )
     settings, described, eval_env = read_run(algorithm, env, layers, given)
     held = dict(layers).get("--set", {}) | given
-    study = Study(name, described, eval_env, settings, held, space, options)
-    folder = out or find_folder(Path("studies"), env, study.definition)
+    root, out = fixed(Path("studies")), out and fixed(out)
+    study = Study(name, described, eval_env, settings, held, space, options, out)
+    folder = out or find_folder(root, env, study.definition)
     with runs.removed_if_empty(folder, out is None), Bar(options.trials, "starting") as bar:
         progress = _Progress(study, folder, bar)
         try:
             result = study.run(folder, storage, ray, progress.on_trial, progress.on_start)
         except (KeyboardInterrupt, SystemExit):
-            print(f"Stopped. The same command continues the study in {folder}")
+            print(f"Stopped. The same command continues the study in {shown(folder)}")
             raise
     _show(result, study)
-    print(f"The study is in {folder}. To train with the winner:")
-    print(f"  {shlex.join(['canter', 'train', name, env, '--config', str(folder / 'best.yaml')])}")
+    print(f"The study is in {shown(folder)}. To train with the winner:")
+    command = ["canter", "train", name, env, "--config", shown(folder / "best.yaml")]
+    print(f"  {shlex.join(command)}")
 
 
 class _Progress:
@@ -69,7 +72,7 @@ class _Progress:
         if options.target is not None:
             print(f"Scores are runs to {options.target:g} per hour, or below 0 the return missing.")
         if earlier:
-            print(f"Continuing from the {_count(len(earlier), 'trial')} in {self._folder}")
+            print(f"Continuing from the {_count(len(earlier), 'trial')} in {shown(self._folder)}")
         for trial in earlier:
             self._count(trial)
         self._earlier, self._began = self._finished, time.monotonic()

@@ -56,7 +56,7 @@ def integer(text: str) -> int:
 def _parser(command: str) -> _Parser:
     parser = _Parser(prog=f"canter zoo {command}", description=f"As rl_zoo3 {command} does.")
     add = parser.add_argument
-    add("--algo", default="ppo", choices=_ALGORITHMS)
+    add("--algo", default="ppo", type=str.lower, choices=_ALGORITHMS)
     add("--env", default="CartPole-v1")
     add("--env-kwargs", nargs="+", action=_Assign, metavar="KEY:VALUE")
     add("--gym-packages", nargs="+", default=[], help="Modules that register envs.")

@@ -57,9 +57,10 @@ def make_atari(spec: EnvSpec, kwargs: dict[str, Any], limit: int | None, evaluat
     game = AtariEnv(**spec.kwargs | emulator)
     game.spec = spec
     limit = limit or max(1, options.max_num_frames_per_episode // options.frameskip)
-    env: Env = Score(TimeLimit(AtariFrames(game, options), limit))
-    if options.episodic_life and not evaluation:
-        env = EpisodicLife(env)
+    frames = AtariFrames(game, options)
+    env: Env = Score(TimeLimit(frames, limit))
+    if options.episodic_life:
+        env = EpisodicLife(env, frames, ends_episodes=not evaluation)
     if options.reward_clipping and not evaluation:
         env = TransformReward(env, lambda reward: (float(reward) > 0) - (float(reward) < 0))
     return env
@@ -115,6 +116,18 @@ class AtariFrames(Wrapper):
             np.maximum(screen, before, out=screen)
         return self._push(screen), reward, over, False, {"lives": ale.lives()}
 
+    @property
+    def after_a_lost_life(self) -> list[int]:
+        """The actions of SB3 and Baselines: a no-op, and FIRE and the next if the game has FIRE."""
+        fires = self._options.use_fire_reset and self._fire == self._actions.get(1)
+        return [0, 1, 2] if fires and len(self._actions) > 2 else [0]
+
+    def newest_frame_alone(self) -> np.ndarray:
+        """Start a new stack, with zeros in place of the frames before."""
+        newest, self._frames = self._frames[-1], np.zeros_like(self._frames)
+        self._frames[-1] = newest
+        return self._frames
+
     def get_lasting_state(self) -> np.ndarray:
         """The emulator has generators of its own, such as for sticky actions."""
         return np.frombuffer(self._ale.cloneState(include_rng=True).serialize(), np.uint8)
@@ -146,24 +159,42 @@ def _averages(before: int, after: int) -> np.ndarray:
 
 
 class EpisodicLife(Wrapper):
-    """Ends the episode at each lost life. The next one carries on from that same frame."""
+    """Starts each life as an episode, since many games wait for FIRE then.
 
-    def __init__(self, env: Env) -> None:
+    In training a lost life ends the episode, and the reset that follows goes on with the game.
+    """
+
+    def __init__(self, env: Env, frames: AtariFrames, *, ends_episodes: bool) -> None:
         super().__init__(env)
-        self._lives = 0
-        self._carry_on_from: ResetResult | None = None
+        self._frames, self._ends_episodes = frames, ends_episodes
+        self._lives, self._goes_on = 0, False
 
     def step(self, action: Any) -> StepResult:
         frames, reward, terminated, truncated, info = self.env.step(action)
         lost_life = 0 < info["lives"] < self._lives
-        self._lives = info["lives"]
-        game_goes_on = lost_life and not (terminated or truncated)
-        self._carry_on_from = (frames, info) if game_goes_on else None
-        return frames, reward, terminated or lost_life, truncated, info
+        self._lives, self._goes_on = info["lives"], lost_life and not (terminated or truncated)
+        if self._ends_episodes:
+            return frames, reward, terminated or lost_life, truncated, info
+        if self._goes_on:
+            frames, more, terminated, truncated, info = self._start_life()
+            reward = float(reward) + float(more)
+        return frames, reward, terminated, truncated, info
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
-        result, self._carry_on_from = self._carry_on_from, None
-        if result is None or seed is not None:
-            result = self.env.reset(seed=seed, options=options)
-        self._lives = result[1]["lives"]
-        return result
+        if self._goes_on and seed is None:
+            frames, _, terminated, truncated, info = self._start_life()
+            if not (terminated or truncated):
+                return frames, info
+        frames, info = self.env.reset(seed=seed, options=options)
+        self._lives, self._goes_on = info["lives"], False
+        return frames, info
+
+    def _start_life(self) -> StepResult:
+        total = 0.0
+        for action in self._frames.after_a_lost_life:
+            _, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        self._lives, self._goes_on = info["lives"], False
+        return self._frames.newest_frame_alone(), total, terminated, truncated, info

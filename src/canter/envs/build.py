@@ -1,32 +1,38 @@
 """The one pipeline from an `EnvConfig` to an env, for training and evaluation alike."""
 
 import dataclasses
+import os
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from canter.arrays import clip, detached
 from canter.envs import registry
 from canter.envs.atari import AtariFrames, EpisodicLife, make_atari
-from canter.envs.config import ByIndex, EnvConfig
+from canter.envs.config import ByIndex, EnvConfig, refuse_several_agents
+from canter.envs.forms import complete_reset
 from canter.envs.retro import make_retro
 from canter.envs.wrappers import (
     OLD_API,
     Env,
     MaskInInfo,
+    ObservedMaskInInfo,
     Score,
     SeedEveryReset,
     TimeFeature,
     layers,
     time_limit,
     transform_images,
+    with_exact_shapes,
 )
 from canter.errors import ConfigError, unknown
 from canter.importing import find_callable
+from canter.spaces import MASK
 
+_STANDARD = "gymnasium.envs.", "ale_py.", "gymnasium_robotics."
 _LEAVE_FRAMES_ALONE = (
     *(EpisodicLife, MaskInInfo, Score, TimeFeature),
     *(wrappers.ClipAction, wrappers.RescaleAction, wrappers.TransformAction),
@@ -41,6 +47,48 @@ class Recipe:
 
     config: EnvConfig
     evaluation: bool = False
+    seed: int | None = None
+    """Fixes what constructors draw from the global generators."""
+    directory: str = dataclasses.field(default_factory=os.getcwd)
+    """Where workers start, even if an env has since changed this process's directory."""
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is an env of Gymnasium, ALE or Gymnasium-Robotics, or a compiled env, with
+        none of the user's code. Their copies are known to be independent and fixed by a seed.
+        """
+        config = self.config
+        if config.wrappers or config.initializer or config.is_instance:
+            return False
+        source = registry.find_env(config.id) if _is_single_env_id(config.id) else config.id
+        if not isinstance(source, EnvSpec):
+            return hasattr(source, "to_gymnasium")
+        arguments = [
+            *source.kwargs.values(),
+            *config.arguments(evaluation=self.evaluation).values(),
+        ]
+        return str(source.entry_point).startswith(_STANDARD) and not (
+            source.additional_wrappers or any(map(callable, arguments))
+        )
+
+    def builds_the_same_as(self, other: "Recipe") -> bool:
+        def parts(recipe: Recipe) -> str:
+            arguments = recipe.config.arguments(evaluation=recipe.evaluation)
+            return repr(recipe.config.replace(kwargs=arguments, eval_kwargs={}))
+
+        return parts(self) == parts(other)
+
+    @property
+    def code(self) -> list[Any]:
+        """The classes and functions that building calls, and their arguments."""
+        config, source = self.config, self.config.id
+        source = registry.find_env(source) if _is_single_env_id(source) else source
+        if isinstance(source, EnvSpec):
+            creator = source.entry_point
+            source = load_env_creator(creator) if isinstance(creator, str) else creator
+        callables = [config.initializer, *(wrapper for wrapper, _ in config.wrappers)]
+        arguments = config.kwargs, config.eval_kwargs, [kwargs for _, kwargs in config.wrappers]
+        return [getattr(source, "factories", source), [*map(find_callable, callables)], arguments]
 
     def initialize(self) -> None:
         if self.config.initializer is not None:
@@ -55,10 +103,10 @@ class Recipe:
             env = self._atari()
             config = config.replace(frame_stack=None, grayscale=False, resize=None)
         else:
-            env = self._base()
+            env = _with_complete_resets(self._base())
             env = Score(SeedEveryReset(env) if family is registry.MOTORS else env)
         try:
-            env = _apply_wrappers(env, config)
+            env = _with_complete_resets(_apply_wrappers(env, config))
             env = _shape_actions_and_reward(_shape_observations(env, config), config)
             for layer in layers(env) if self.evaluation and not config.is_instance else ():
                 if hasattr(layer, "begin_evaluation"):
@@ -111,7 +159,18 @@ def stacked_frames(env: Env) -> int:
     return 1
 
 
+def _is_single_env_id(source: Any) -> bool:
+    return isinstance(source, str) and registry.family_of(source) is not registry.RETRO
+
+
+def _with_complete_resets(env: Env) -> Env:
+    for layer in layers(env):
+        complete_reset(layer)
+    return env
+
+
 def _require_gymnasium(env: Any, made_by: str) -> None:
+    refuse_several_agents(env, made_by)
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise ConfigError(f"{made_by} gave a vector env. Pass that itself, without a factory.")
     if not isinstance(env, gymnasium.Env):
@@ -135,16 +194,20 @@ def _apply_wrappers(env: Env, config: EnvConfig) -> Env:
 
 
 def _shape_observations(env: Env, config: EnvConfig) -> Env:
+    space, kept = env.observation_space, config.filter_keys
+    loses_mask = config.flatten or (kept is not None and MASK not in kept)
+    if loses_mask and isinstance(space, spaces.Dict) and MASK in space.spaces:
+        env = ObservedMaskInInfo(env)
     if config.filter_keys is not None:
         _check_filter(env.observation_space, config)
         env = wrappers.FilterObservation(env, config.filter_keys)
+    if config.frame_stack or config.time_feature:
+        env = with_exact_shapes(env)
     if config.grayscale or config.resize:
         env = transform_images(env, grayscale=config.grayscale, size=config.resize)
     if config.flatten:
         env = wrappers.FlattenObservation(env)
     if config.frame_stack:
-        # The stack keeps what it is given, and an env may write the next frame over it.
-        env = wrappers.TransformObservation(env, detached, env.observation_space)
         env = wrappers.FrameStackObservation(env, config.frame_stack)
     if config.time_feature:
         limit = time_limit(env)

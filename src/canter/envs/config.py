@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
+import gymnasium
 import numpy as np
 
 from canter.arrays import detached
@@ -32,7 +33,20 @@ class ByIndex:
         return self.factories[0](**kwargs)
 
 
+def refuse_several_agents(env: Any, name: str) -> None:
+    """PettingZoo's envs have `step` and `reset` too, and would pass for those of the old Gym."""
+    classes = (env if isinstance(env, type) else type(env)).__mro__
+    if any(cls.__module__.startswith("pettingzoo.") for cls in classes) or (
+        not isinstance(env, gymnasium.Env | type) and hasattr(env, "possible_agents")
+    ):
+        raise ConfigError(
+            f"{name} is a PettingZoo env, with several agents, and canter trains one agent. "
+            "Wrap it in a gymnasium.Env that plays the other agents itself."
+        )
+
+
 def _parse_id(name: str, value: Any) -> Any:
+    refuse_several_agents(value, getattr(value, "__name__", type(value).__name__))
     if isinstance(value, str) or callable(value) or hasattr(value, "step"):
         return value
     raise ConfigError(f"an env is an id, a class, a factory or an EnvConfig, not {value!r}.")

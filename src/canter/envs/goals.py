@@ -1,18 +1,16 @@
 """A goal env's own functions of reward and termination, for hindsight replay."""
 
 import contextlib
-import copy
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
-from canter.envs.vector.block import Block
+from canter.envs.vector.blocks import BlockEnvs
+from canter.envs.vector.interface import Envs, Step
 from canter.errors import ConfigError, EnvError
-from canter.seeds import global_generators_preserved
 from canter.spaces import ACHIEVED, DESIRED, Layout, is_image
 
 
@@ -36,60 +34,50 @@ def no_goal_reward(env_name: str) -> ConfigError:
 
 
 class Goals:
-    """Gives the rewards and terminations of batches of goals, from a copy of the env of its own.
+    """Gives the rewards and terminations of batches of goals, from the first training env.
 
     Each info is empty. Without `compute_terminated`, the terminations are None.
     """
 
-    def __init__(self, config: EnvConfig) -> None:
-        self._config, self._resources = config, contextlib.ExitStack()
-        with self._resources, global_generators_preserved():
-            env = config.id if isinstance(config.id, VectorEnv) else self._build()
-            reward, self._terminated = (
-                _find(env, name) for name in ("compute_reward", "compute_terminated")
-            )
-            if reward is None:
-                raise no_goal_reward(config.name)
-            self._reward = reward
-            if env is not config.id:
-                self._check_against_step(env)
-            self._resources = self._resources.pop_all()
+    def __init__(self, envs: Envs, config: EnvConfig) -> None:
+        self._config, self._layout = config, envs.observation_layout
+        self.leaves = [self._layout.paths.index((key,)) for key in (ACHIEVED, DESIRED)]
+        self.offset: np.ndarray | None = None
+        """What replay's goals have had subtracted."""
+        source = config.id if isinstance(config.id, VectorEnv) else envs
+        reward, self._terminated = (
+            _find(source, name) for name in ("compute_reward", "compute_terminated")
+        )
+        if reward is None:
+            raise no_goal_reward(config.name)
+        self._reward = reward
 
-    def _build(self) -> Any:
-        block = Block(Recipe(self._config), range(1))
-        self._resources.callback(block.close)
-        return block.envs[0]
-
-    def _check_against_step(self, env: Any) -> None:
-        actions = copy.deepcopy(env.action_space)
-        actions.seed(0)
-        env.reset(seed=0)
-        for _ in range(3):
-            observation, reward, terminated, truncated, _ = env.step(actions.sample())
-            goals = (np.asarray(observation[key])[None] for key in (ACHIEVED, DESIRED))
-            computed = self(*goals)[0][0]
-            if not np.isclose(computed, reward, rtol=1e-4, atol=1e-6):
+    def check_against(self, steps: Sequence[Step]) -> None:
+        """Refuse a `compute_reward` that does not give what the first env paid for its steps."""
+        for step in () if isinstance(self._config.id, VectorEnv) else steps[:3]:
+            computed = self._of_raw(*(step.successor[leaf][:1] for leaf in self.leaves))[0][0]
+            if not np.isclose(computed, step.reward[0], rtol=1e-4, atol=1e-6):
                 raise ConfigError(
-                    f"{self._config.name} paid {reward:g} for a step, but its compute_reward gives "
-                    f"{computed:g} for that step's goals and an empty info. Hindsight replay needs "
-                    "the two to agree, also where a wrapper changes rewards or goals."
+                    f"{self._config.name} paid {step.reward[0]:g} for a step, but its "
+                    f"compute_reward gives {computed:g} for that step's goals and an empty info. "
+                    "Hindsight replay needs the two to agree, also where a wrapper changes "
+                    "rewards or goals."
                 )
-            if terminated or truncated:
-                break
 
     def __call__(
+        self, achieved: np.ndarray, desired: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.offset is None:
+            return self._of_raw(achieved, desired)
+        return self._of_raw(achieved + self.offset, desired + self.offset)
+
+    def _of_raw(
         self, achieved: np.ndarray, desired: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None]:
         reward = self._config.reward_scale * self._reward(achieved, desired)
         if not np.isfinite(reward).all():
             raise EnvError(f"{self._config.name}'s compute_reward gave NaN or infinity.")
         return reward, self._terminated(achieved, desired) if self._terminated else None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._resources.close()
 
 
 class _Batched:
@@ -123,8 +111,12 @@ class _Batched:
 
 
 def _find(env: Any, name: str) -> _Batched | None:
-    if not isinstance(env, VectorEnv):
-        return _Batched(name, env.get_wrapper_attr(name)) if env.has_wrapper_attr(name) else None
+    if isinstance(env, BlockEnvs):
+        if not env.get_from([0], "has_wrapper_attr", ((name,), {}))[0]:
+            return None
+        if env.local:
+            return _Batched(name, env.local_envs[0].get_wrapper_attr(name))
+        return _Batched(name, lambda *arguments: env.get_from([0], name, (arguments, {}))[0])
     if hasattr(env.unwrapped, name):
         return _Batched(name, getattr(env.unwrapped, name))
     call = getattr(env.unwrapped, "call", None)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from canter.tables import as_cell
+from canter.tables import as_cell, rounded_score
 
 SUCCESS = "is_success"
 
@@ -48,7 +48,7 @@ class Monitor:
         elapsed = round(time.time() - self._start, 6)
         for _, score, length, info in episodes:
             extra = [as_cell(info.get(key)) for key in self._keys]
-            self._csv.writerow([round(score, 6), length, elapsed, *extra])
+            self._csv.writerow([rounded_score(score), length, elapsed, *extra])
         self._file.flush()
 
     def close(self) -> None:

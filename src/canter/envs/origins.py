@@ -41,6 +41,9 @@ class Lasting:
     def get(self) -> dict[str, Any]:
         return {key: _get(*place) for key, place in self._places.items()}
 
+    def generators(self) -> dict[str, Any]:
+        return {key: _get(*place) for key, place in self._places.items() if place[1] != _OWN}
+
     def set(self, states: dict[str, Any]) -> None:
         for key, state in states.items():
             _set(*self._places[key], state)
@@ -53,18 +56,25 @@ def _has_state(value: Any) -> bool:
 def _get(layer: Any, name: str) -> Any:
     if name == _OWN:
         return detached(layer.get_lasting_state())
-    generator: Any = getattr(layer, name, None)
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if not _has_state(generator):  # The env has put something else there.
-        return None
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+    generator = getattr(layer, name, None)
+    return generator_state(generator) if _has_state(generator) else None
 
 
 def _set(layer: Any, name: str, state: Any) -> None:
     if name == _OWN:
         layer.set_lasting_state(state)
-    elif isinstance(generator := getattr(layer, name), np.random.Generator):
+    else:
+        set_generator_state(getattr(layer, name), state)
+
+
+def generator_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     elif isinstance(generator, random.Random):
         generator.setstate(state)

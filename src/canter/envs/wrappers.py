@@ -1,5 +1,6 @@
 """The few wrappers that Gymnasium does not have, or that it has for one kind of space only."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, SupportsFloat, TypeAlias
 
@@ -13,16 +14,16 @@ from gymnasium.wrappers import (
     TransformObservation,
 )
 
+from canter.envs.forms import BadOutputError, conformed, one_number
 from canter.envs.registry import needs_extra
 from canter.errors import ConfigError
-from canter.spaces import Layout, is_image
+from canter.spaces import MASK, Layout, choices, is_image, mask_in
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
 StepResult: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 ResetResult: TypeAlias = tuple[Any, dict[str, Any]]
 
-MASK = "action_mask"
 OLD_API = (
     "This is the old Gym API. Make `reset(self, *, seed=None, options=None)` return "
     "(observation, info) and `step` return (observation, reward, terminated, truncated, info) "
@@ -30,8 +31,8 @@ OLD_API = (
 )
 
 
-class BadOutputError(Exception):
-    """An env returned something unusable. The stepping loop adds which env, and when."""
+class GameOver(BaseException):
+    """A reset has reached a `Score` that was told to let none pass."""
 
 
 class Score(Wrapper):
@@ -45,16 +46,21 @@ class Score(Wrapper):
         super().__init__(env)
         self.score_so_far = 0.0
         self.completed_score: float | None = None
+        self.last_step: Any = None
+        self.blocks_resets = False
 
     def step(self, action: Any) -> StepResult:
-        result = self.env.step(action)
+        result = self.last_step = self.env.step(action)
         try:
             self.score_so_far += float(result[1])
         except (TypeError, ValueError):
-            raise BadOutputError(f"the reward is {result[1]!r}, not one number.") from None
+            self.score_so_far += (reward := one_number(result[1], "reward"))
+            return result[0], reward, *result[2:]
         return result
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
+        if self.blocks_resets:
+            raise GameOver
         if self.completed_score is None:
             self.completed_score = self.score_so_far
         self.score_so_far = 0.0
@@ -114,6 +120,38 @@ class MaskInInfo(Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         info = info if terminated else {**info, MASK: self._masks()}
         return observation, reward, terminated, truncated, info
+
+
+class ObservedMaskInInfo(Wrapper):
+    """Repeats `observation["action_mask"]` in the info, for when that entry is about to be lost."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._layout = Layout(env.observation_space)
+        self._choices = choices(Layout(env.action_space))
+
+    def reset(self, **kwargs: Any) -> ResetResult:
+        observation, info = self.env.reset(**kwargs)
+        return observation, {MASK: self._mask(observation), **info}
+
+    def step(self, action: Any) -> StepResult:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, {MASK: self._mask(observation), **info}
+
+    def _mask(self, observation: Any) -> np.ndarray:
+        return observed_mask(self._layout, observation, self._choices)
+
+
+def observed_mask(layout: Layout, observation: Any, counts: list[int]) -> np.ndarray:
+    """The mask in one observation."""
+    leaves = [np.asarray(leaf)[None] for leaf in layout.split(observation)]
+    return mask_in(layout, leaves, counts)[0]
+
+
+def with_exact_shapes(env: Env) -> Env:
+    """For wrappers that take an observation's shape on trust, or keep its memory."""
+    layout = Layout(env.observation_space)
+    return TransformObservation(env, functools.partial(conformed, layout), layout.space)
 
 
 class TimeFeature(Wrapper):

@@ -8,7 +8,7 @@ import onnxruntime
 from gymnasium.spaces import Box
 
 from canter.errors import ExportError
-from canter.policy import Policy
+from canter.policy import Policy, with_observed_mask
 from canter.spaces import categories, has_bounds
 
 OBSERVATIONS, TOLERANCE = 1000, 1e-5
@@ -51,13 +51,17 @@ def largest_difference(policy: Policy, model: bytes) -> float:
 
 def _act(policy: Policy, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     leaves, memory = (inputs[:-1], inputs[-1]) if policy.recurrent else (inputs, None)
-    action, memory = policy.act(tuple(leaves), memory)
+    action, memory = policy.act(with_observed_mask(policy.actor, tuple(leaves)), memory)
     return [*action, *[memory] * policy.recurrent]
 
 
 def _nudged(policy: Policy, rng: np.random.Generator) -> Policy:
+    inputs = policy.actor.preprocessor
+    whole = [
+        name for leaf, names in inputs.normalized.items() if inputs.images[leaf] for name in names
+    ]
     weights = {
-        name: x * (1 + 1e-6 * rng.standard_normal(x.shape, np.float32))
+        name: x if name in whole else x * (1 + 1e-6 * rng.standard_normal(x.shape, np.float32))
         for name, x in policy.weights.items()
     }
     return Policy(policy.actor, weights, {})
@@ -81,21 +85,37 @@ def _draw(policy: Policy, rng: np.random.Generator) -> list[np.ndarray]:
     actor, inputs = policy.actor, []
     for index, leaf in enumerate(actor.preprocessor.layout.leaves):
         if isinstance(leaf, Box):
-            names = actor.preprocessor.normalized.get(index, ())
-            values = _draw_box(leaf, rng, *map(policy.weights.__getitem__, names))
+            preprocessor = actor.preprocessor
+            names = () if preprocessor.images[index] else preprocessor.normalized.get(index, ())
+            mean, scale = [policy.weights[name] for name in names] or (0, 1)
+            values = _draw_box(
+                leaf, rng, mean + np.ravel(preprocessor.offsets.get(index, 0)), scale
+            )
         else:
             counts, starts = categories(leaf)
             values = starts + rng.integers(counts, size=(_BATCH, len(counts)))
         inputs.append(values.reshape(_BATCH, *(leaf.shape or ())).astype(leaf.dtype))
     if policy.masked:
         draws = [rng.random((_BATCH, count)) for count in actor.decoder.choices]
-        inputs.append(np.hstack([x >= x.mean(1, keepdims=True) for x in draws]).astype(np.int8))
+        mask = np.hstack([x >= x.mean(1, keepdims=True) for x in draws]).astype(np.int8)
+        if policy.observes_its_mask:
+            _put_mask(actor.preprocessor.layout.mask_leaves, inputs, mask)
+        else:
+            inputs.append(mask)
     if lstm := actor.network.lstm:
         inputs.append(rng.uniform(-1, 1, (_BATCH, 2 * lstm.size)).astype(np.float32))
     return inputs
 
 
-def _draw_box(box: Box, rng: np.random.Generator, mean: Any = 0, scale: Any = 1) -> np.ndarray:
+def _put_mask(leaves: Sequence[int], inputs: list[np.ndarray], mask: np.ndarray) -> None:
+    """Into the observation's own entries. A stack gets it in every frame."""
+    sizes = [inputs[leaf][0].size for leaf in leaves]
+    frames = sum(sizes) // mask.shape[1]
+    for leaf, part in zip(leaves, np.split(mask, np.cumsum(sizes) // frames, axis=1), strict=False):
+        inputs[leaf][...] = np.tile(part, frames).reshape(inputs[leaf].shape)
+
+
+def _draw_box(box: Box, rng: np.random.Generator, mean: Any, scale: Any) -> np.ndarray:
     """Like those of training, from all over the space, and from its corners."""
     low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
     far = min(_FAR, float(np.finfo(box.low.dtype.name).max)) if box.low.dtype.kind == "f" else _FAR

@@ -11,7 +11,7 @@ from canter.envs.registry import needs_extra
 from canter.errors import ConfigError
 from canter.files import write_atomically
 from canter.networks.network import ENCODERS
-from canter.policy import Policy
+from canter.policy import Policy, with_observed_mask
 from canter.spaces import Layout, describe
 
 BUILT_IN_ONLY = "only canter's built-in networks can be exported, and not your own modules."
@@ -66,10 +66,10 @@ def _trace(policy: Policy) -> Any:
     )
     names = _names(observations, "observation")
     inputs = [*map(graph.input, names, observations.shapes, observations.dtypes)]
-    if policy.masked:
+    if policy.masked and not policy.observes_its_mask:
         inputs.append(graph.input("action_mask", (sum(actor.decoder.choices),), np.int8))
     memory = graph.input("memory", (2 * lstm.size,), np.float32) if lstm else None
-    leaves, memory = policy.act(tuple(inputs), memory)
+    leaves, memory = policy.act(with_observed_mask(actor, tuple(inputs)), memory)
     typed = [leaf.astype(dtype) for leaf, dtype in zip(leaves, actions.dtypes, strict=True)]
     outputs = dict(zip(_names(actions, "action"), typed, strict=True))
     model = graph.model(outputs | ({"next_memory": memory} if memory is not None else {}))

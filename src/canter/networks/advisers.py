@@ -13,7 +13,8 @@ class Adviser:
     def __init__(self, actor: Actor, weights: Weights) -> None:
         self.actor, self.weights = actor, {name: weights[name] for name in actor.policy_shapes}
         self.size = actor.n_continuous + sum(actor.decoder.choices) + 1
-        self._bytes = b"".join(array.tobytes() for array in self.weights.values())
+        arrays = *self.weights.values(), *actor.preprocessor.offsets.values()
+        self._bytes = b"".join(array.tobytes() for array in arrays)
         self.checksum = zlib.crc32(self._bytes)
 
     def __eq__(self, other: object) -> bool:
@@ -26,7 +27,7 @@ class Adviser:
     def _identity(self) -> tuple[object, ...]:
         actor, inputs = self.actor, self.actor.preprocessor
         form = actor.kind, actor.options, actor.architecture, actor.decoder.layout
-        return self._bytes, *form, inputs.masked, inputs.limit, inputs.advisers
+        return self._bytes, *form, inputs.masked, inputs.limit, inputs.advisers, inputs.images
 
     def __call__(self, observation: Leaves) -> list[Array]:
         """Its preferences, and then its value as sign(v) log(1 + |v|), since that has any size."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +13,7 @@ from canter.networks.convolution import Convolution, by_export, by_patches, by_p
 from canter.networks.layers import HIDDEN_GAIN, affine_shapes, init_affine
 from canter.networks.mlp import ACTIVATIONS
 from canter.networks.weights import Shapes, Weights
+from canter.spaces import picture_axis
 
 _CHUNK_PIXELS = 460_000
 """Images are convolved about this much at a time, which a CPU's cache can hold."""
@@ -30,9 +30,7 @@ def choose_cnn(name: str, shape: tuple[int, ...], kind: str, *, alone: bool) -> 
 
     Policy files say only `kind`, so what this chooses is part of their format.
     """
-    sides = [sorted(pair) for pair in itertools.pairwise(shape)] or [[0, 0]]
-    axis = max(range(len(sides)), key=lambda axis: (sides[axis][0], -sides[axis][1]))
-    side = sides[axis][0]
+    axis, side = picture_axis(shape)
     if kind == "auto":
         kind = "nature" if side >= SHORTEST_SIDE["nature"] else "small"
     if side < SHORTEST_SIDE.get(kind, math.inf):

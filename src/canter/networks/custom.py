@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, MultiBinary, Tuple
 from canter.arrays import Array, Leaves
 from canter.errors import ConfigError
 from canter.networks.weights import Shapes, Weights
-from canter.spaces import Layout, categories, is_image
+from canter.spaces import Layout, categories
 
 
 class CustomModule:
@@ -22,12 +22,19 @@ class CustomModule:
     """
 
     def __init__(
-        self, name: str, make: Callable[..., Any], layout: Layout, actions: int, outputs: int | None
+        self,
+        name: str,
+        make: Callable[..., Any],
+        layout: Layout,
+        images: tuple[bool, ...],
+        actions: int,
+        outputs: int | None,
     ) -> None:
-        space = layout.with_leaves([_as_seen(leaf) for leaf in layout.leaves])
+        space = layout.with_leaves([*map(_as_seen, layout.leaves, images)])
         self._inputs = Layout(Tuple([space, Box(-1, 1, (actions,))]) if actions else space)
-        self._images = [*map(is_image, layout.leaves), *[False] * bool(actions)]
-        self._n_leaves, self._arguments = len(layout.leaves), (name, make, layout, actions, outputs)
+        self._images = [*images, *[False] * bool(actions)]
+        self._n_leaves = len(layout.leaves)
+        self._arguments = name, make, layout, images, actions, outputs
         self._make = functools.partial(make, self._inputs.space, *[outputs] * (outputs is not None))
         label = getattr(make, "__qualname__", str(make))
         signature = "(space, key)" if outputs is None else "(space, outputs, key)"
@@ -81,8 +88,8 @@ def custom_module(*arguments: Any) -> CustomModule:
     return CustomModule(*arguments)
 
 
-def _as_seen(leaf: Any) -> Box:
-    if is_image(leaf) or isinstance(leaf, MultiBinary):
+def _as_seen(leaf: Any, image: bool) -> Box:
+    if image or isinstance(leaf, MultiBinary):
         return Box(0, 1, leaf.shape)
     if isinstance(leaf, Box):
         return Box(-math.inf, math.inf, leaf.shape)

@@ -10,7 +10,6 @@ from canter.errors import ConfigError
 from canter.networks.cnn import CNN, SHORTEST_SIDE, choose_cnn
 from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Shapes, Weights
-from canter.spaces import is_image
 
 EncoderName: TypeAlias = Literal["auto", "nature", "small", "flatten"]
 
@@ -30,13 +29,15 @@ class Encoder:
         """Of each leaf's part of the output."""
         for index, (leaf, shape) in enumerate(zip(layout.leaves, layout.shapes, strict=True)):
             self.starts.append(self.size)
-            grid = is_image(leaf) or (kind != "auto" and isinstance(leaf, Box | MultiBinary))
+            grid = preprocessor.images[index] or (
+                kind != "auto" and isinstance(leaf, Box | MultiBinary)
+            )
             cnn = choose_cnn(f"{name}.{index}", shape, kind, alone=not layout.nested)
             if grid and cnn:
                 self.cnns[index] = cnn
                 self.size += cnn.size
             else:
-                self._flattened += [index] * is_image(leaf)
+                self._flattened += [index] * preprocessor.images[index]
                 self.size += preprocessor.sizes[index]
         self._n_leaves += bool(preprocessor.advisers)
         self.size += sum(adviser.size for adviser in preprocessor.advisers)

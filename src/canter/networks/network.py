@@ -60,13 +60,15 @@ class Network:
         self.lstm: LSTM | None = None
         self.head: Any
         self.encodes_images_alone = False
-        """Whether the encoder is costly, and its output does not hang on the normaliser."""
+        """Whether the encoder is costly, and its output does not hang on running means."""
         if architecture.network is not None:
             self.head = _custom(name, architecture.network, preprocessor, actions, outputs)
             return
         if architecture.encoder in ENCODERS:
             self.encoder = Encoder(encoder_name, preprocessor, architecture.encoder)
-            self.encodes_images_alone = bool(self.encoder.cnns) and not preprocessor.shapes
+            self.encodes_images_alone = bool(self.encoder.cnns) and all(
+                preprocessor.images[leaf] for leaf in preprocessor.normalized
+            )
         else:
             self.encoder = _custom(encoder_name, architecture.encoder, preprocessor, 0, None)
         width = self.encoder.size
@@ -124,4 +126,6 @@ def _custom(name: str, maker: Any, preprocessor: Preprocessor, *sizes: Any) -> A
 
     if preprocessor.advisers:
         raise ConfigError("advisers need canter's own encoder and network.")
-    return custom_module(name, find_callable(maker), preprocessor.layout, *sizes)
+    return custom_module(
+        name, find_callable(maker), preprocessor.layout, preprocessor.images, *sizes
+    )

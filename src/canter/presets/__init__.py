@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from canter.files import read_yaml
-from canter.spaces import Layout, is_image
+from canter.spaces import Layout, is_large_image
 
 _SHARED = {"ddpg": "td3", "tqc": "sac"}
 
@@ -23,7 +23,7 @@ def find_preset(
     kinds = {
         env_id: True,
         "atari": atari,
-        "images": any(map(is_image, observations.leaves)),
+        "images": any(map(is_large_image, observations.leaves)),
         "vectors": True,
     }
     name = next(name for name, fits in kinds.items() if fits and name in presets)

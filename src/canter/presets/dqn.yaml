@@ -2,7 +2,7 @@
 vectors:
   steps: 200_000
   n_envs: 8
-  normalize: {observations: true, rewards: false}
+  normalize: true
   learning_rate: {start: 1e-3, end: 1e-4}
   buffer_size: 100_000
   learning_starts: 1000
@@ -16,6 +16,7 @@ vectors:
 
 images:
   steps: 500_000
+  normalize: true
   learning_rate: 2.5e-4
   buffer_size: 100_000
   learning_starts: 5000

@@ -2,7 +2,7 @@
 
 vectors:
   steps: 200_000
-  normalize: {observations: true, rewards: false}
+  normalize: true
   learning_rate: {start: 1e-3, end: 1e-4}
   buffer_size: 100_000
   learning_starts: 1000

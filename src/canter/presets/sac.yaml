@@ -16,6 +16,7 @@ vectors: &vectors
 
 images:
   steps: 100_000
+  normalize: true
   buffer_size: 100_000
   learning_starts: 1000
 

@@ -14,6 +14,7 @@ vectors:
 
 images:
   steps: 100_000
+  normalize: true
   learning_rate: 3e-4
   buffer_size: 100_000
   learning_starts: 1000

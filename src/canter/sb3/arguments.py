@@ -53,7 +53,7 @@ _FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
         (False,),
         "compute_reward gets an empty info: put what it needs in the goals.",
     ),
-    "normalize_images": ((True,), "Only bytes are divided by 255, so give the images as floats."),
+    "normalize_images": ((True,), "Bytes are always divided by 255, so give the images as floats."),
     "squash_output": ((False,), "PPO and A2C clip their actions. SAC squashes them."),
     "full_std": ((True,), "gSDE has a spread for each feature and action element."),
     "clip_mean": ((2.0,), "With gSDE, the mean is kept within 2."),
@@ -98,6 +98,8 @@ def translate(
     of_policy, of_replay = (
         as_options(key, given.pop(key, None)) for key in ("policy_kwargs", "replay_buffer_kwargs")
     )
+    if not any(map(is_image, Layout(spaces[0]).leaves)):  # Then it has nothing to apply to.
+        of_policy.pop("normalize_images", None)
     for group in (given, of_policy, of_replay):
         _drop_fixed(group)
     settings = defaults | _network(policy, name, of_policy, spaces)

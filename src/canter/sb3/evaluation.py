@@ -1,14 +1,21 @@
 """SB3's `evaluate_policy`."""
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from canter.envs.monitor import SUCCESS, Episode
-from canter.evaluation import Evaluation, evaluate
+from canter.acting import policy_actor
+from canter.arrays import Leaves
+from canter.envs.monitor import Episode
+from canter.envs.vector.interface import checked_actions
+from canter.envs.vector.masks import MaskedEnvs
+from canter.episodes import Episodes, Situation
+from canter.evaluation import Evaluation, episode_starts
+from canter.policy import Policy
 from canter.sb3.vec_env import VecEnv, as_vec_env
+from canter.seeds import Stream, generator
+from canter.settings import Count, checked
 
 Watcher = Callable[[dict[str, Any], dict[str, Any]], Any]
 
@@ -43,39 +50,65 @@ def run_episodes(
     render: bool,
     callback: Watcher | None = None,
 ) -> Evaluation:
-    """canter's own evaluation serves, unless something must see each step or choose its actions."""
+    """The model's policy acts, unless something must see each step or choose its actions."""
     own = getattr(model.predict, "__module__", None) == "canter.sb3.models"
     if own and not (render or callback) and (deterministic or not model.exploration_rate):
-        options: Any = {"seed": int(env.rng.integers(2**31)), "deterministic": deterministic}
-        return evaluate(model.policy, env.vector, count, max_steps=sys.maxsize, **options)
-    wanted = [(count + index) // env.num_envs for index in range(env.num_envs)]
-    episodes: list[Episode] = []
-    for variables in steps_of(model, env, deterministic):
-        for i, info in enumerate(variables["infos"]):
-            if wanted[i] and callback:
-                reward, done = variables["rewards"][i], variables["dones"][i]
-                callback(variables | {"i": i, "reward": reward, "done": done, "info": info}, {})
-            if wanted[i] and (summary := info.get("episode")):
-                episodes.append(
-                    Episode(i, summary["r"], summary["l"], {SUCCESS: info.get(SUCCESS)})
-                )
-                wanted[i] -= 1
+        return _by_policy(model.policy, env, count, deterministic)
+    vector, states = env.vector, None
+    finished: dict[int, Episode] = {}
+    layout, actions = vector.observation_layout, vector.action_layout
+
+    def act(situation: Situation) -> Leaves:
+        nonlocal states
+        first = np.zeros(env.num_envs, bool) if situation.first is None else situation.first
+        rows = np.where(situation.playing >= 0, np.arange(env.num_envs), situation.playing.argmax())
+        chosen, states = model.predict(
+            layout.join([leaf[rows] for leaf in situation.observation]),
+            state=states,
+            episode_start=first,
+            deterministic=deterministic,
+        )
+        return checked_actions(actions, actions.split(chosen), env.num_envs)
+
+    episodes = Episodes(env.starts(checked("n_eval_episodes", count, Count)), None, with_infos=True)
+    for move in episodes.moves(vector, act):
+        finished |= move.finished
+        if callback:
+            seen = layout.join(move.situation.observation), actions.join(move.action)
+            variables = _variables(model, env, states, *seen, env.outcome(move.step, move.infos))
+            for i in np.flatnonzero(move.situation.playing >= 0).tolist():
+                own = {name: variables[f"{name}s"][i] for name in ("reward", "done", "info")}
+                callback(variables | own | {"i": i}, {})
         if render:
             env.render()
-        if not any(wanted):
-            break
-    return Evaluation.of(episodes)
+    return Evaluation.of([finished[number] for number in sorted(finished)])
+
+
+def _by_policy(policy: Policy, env: VecEnv, count: int, deterministic: bool) -> Evaluation:
+    seed, vector = int(env.rng.integers(2**31)), env.vector
+    policy.check_fits(vector.observation_layout, vector.action_layout, vector.env_name or "the env")
+    rng = None if deterministic else generator(seed, Stream.EVALUATION_ACTIONS)
+    episodes = Episodes(episode_starts(seed, checked("n_eval_episodes", count, Count)), None)
+    stepped = MaskedEnvs(vector) if policy.masked else vector
+    return Evaluation.of(episodes.results(stepped, policy_actor(policy, rng))[0])
+
+
+def _variables(
+    model: Any, env: VecEnv, states: Any, observations: Any, actions: Any, outcome: tuple[Any, ...]
+) -> dict[str, Any]:
+    """Under the names that SB3's evaluation gives its callback."""
+    after = dict(zip(("new_observations", "rewards", "dones", "infos"), outcome, strict=True))
+    before = {"states": states, "observations": observations, "actions": actions}
+    return {"model": model, "env": env} | before | after
 
 
 def steps_of(model: Any, env: VecEnv, deterministic: bool) -> Iterator[dict[str, Any]]:
-    """Without end, under the names that SB3's evaluation gives its callback."""
+    """The variables of each step, without end."""
     observations, states, dones = env.reset(), None, np.ones(env.num_envs, bool)
     while True:
         actions, states = model.predict(
             observations, state=states, episode_start=dones, deterministic=deterministic
         )
-        new_observations, rewards, dones, infos = env.step(actions)
-        seen = {"observations": observations, "new_observations": new_observations}
-        outcome = {"actions": actions, "rewards": rewards, "dones": dones, "infos": infos}
-        yield {"model": model, "env": env, "states": states} | seen | outcome
-        observations = new_observations
+        variables = _variables(model, env, states, observations, actions, env.step(actions))
+        yield variables
+        observations, dones = variables["new_observations"], variables["dones"]

@@ -1,23 +1,33 @@
 """SB3's functions that make and check envs."""
 
+import contextlib
+import dataclasses
 import functools
+import logging
 import random
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from canter.envs import check, registry
+from canter.envs import registry
 from canter.envs.build import Recipe
+from canter.envs.check.findings import check
 from canter.envs.config import EnvConfig
+from canter.envs.inspection import Inspector
 from canter.envs.vector.make import make_vec
-from canter.errors import ConfigError
+from canter.envs.vector.placement import Placement
+from canter.envs.vector.worker import TransferError
+from canter.errors import ConfigError, EnvError
 from canter.sb3.names import atari_kwargs, known_only, name_of
-from canter.sb3.vec_env import VecEnv
+from canter.sb3.vec_env import VecEnv, open_as_sb3
+from canter.settings import Count, checked, merged
 
-_BACKENDS = {"None": "auto", "DummyVecEnv": "serial", "SubprocVecEnv": "process"}
+_TRIAL_SECONDS = 10.0
 
 
 def make_vec_env(
@@ -32,9 +42,13 @@ def make_vec_env(
     vec_env_kwargs: Mapping[str, Any] | None = None,
     monitor_kwargs: Mapping[str, Any] | None = None,
     wrapper_kwargs: Mapping[str, Any] | None = None,
+    *,
+    backend: str | None = None,
 ) -> VecEnv:
-    """Without `vec_env_cls`, the envs run where that is fastest. `env_id` may be an `EnvConfig`."""
-    if name_of(vec_env_cls) not in _BACKENDS:
+    """Without `vec_env_cls`, your own envs stay in this process, and Gymnasium's run where that is
+    fastest. `backend` is that of `canter.make_vec`. `env_id` may be an `EnvConfig`.
+    """
+    if name_of(vec_env_cls) not in ("None", "DummyVecEnv", "SubprocVecEnv"):
         raise ConfigError(f"vec_env_cls is DummyVecEnv or SubprocVecEnv, not {vec_env_cls!r}.")
     options = known_only(
         "vec_env_kwargs", vec_env_kwargs, ["start_method", "timeout", "n_processes"]
@@ -48,22 +62,64 @@ def make_vec_env(
         spec: Any = registry.find_env(env_id)
         env_id = functools.partial(gymnasium.make, spec)
     config = EnvConfig.of(env_id)
-    envs = VecEnv(
-        make_vec(
-            config.replace(monitor_keys=config.monitor_keys + keys),
-            n_envs,
-            backend=_BACKENDS[name_of(vec_env_cls)],
-            env_kwargs=env_kwargs,
-            wrappers=[(wrapper_class, wrapper_kwargs or {})] if wrapper_class else (),
-            **options,
-        )
+    extra = EnvConfig(
+        config.id, wrappers=[(wrapper_class, wrapper_kwargs or {})] * bool(wrapper_class)
     )
+    config = config.replace(
+        wrappers=config.wrappers + extra.wrappers, monitor_keys=config.monitor_keys + keys
+    )
+    folder, n_envs = monitor_dir and Path(monitor_dir).absolute(), checked("n_envs", n_envs, Count)
+    recipe = Recipe(config.replace(kwargs=merged(config.kwargs, env_kwargs or {})), seed=seed)
+    if backend or options or (vec_env_cls is None and Inspector(recipe).standard):
+        serial = name_of(vec_env_cls) == "DummyVecEnv"
+        backend = backend or ("serial" if serial else "process" if vec_env_cls else "auto")
+        blocks = make_vec(recipe.config, n_envs, backend=backend, **options)
+    else:
+        apart = name_of(vec_env_cls) == "SubprocVecEnv"
+        apart |= vec_env_cls is None and n_envs > 1 and _copies_clash(recipe, n_envs)
+        if env_kwargs and not (
+            apart or isinstance(env_id, EnvConfig) or registry.family_of(env_id)
+        ):
+            recipe = dataclasses.replace(recipe, config=_sharing_kwargs(config, env_kwargs))
+        blocks = open_as_sb3(recipe, n_envs, apart=apart)
+    envs = VecEnv(blocks)
     if seed is not None:
         envs.seed(seed + start_index)
         envs.action_space.seed(seed + start_index)
-    if monitor_dir is not None:
-        envs.record_in(monitor_dir, config.monitor_keys + keys, start_index, **monitoring)
+    if folder:
+        envs.record_in(folder, config.monitor_keys, start_index, **monitoring)
     return envs
+
+
+def _copies_clash(recipe: Recipe, n_envs: int) -> bool:
+    """Whether they are seen to disturb each other. The script sees nothing of the trial copies."""
+    inspector, config = Inspector(recipe), recipe.config
+    if inspector.footprint.written or config.kwargs or not isinstance(config.id, str | type):
+        inspector = Inspector(recipe, Placement(timeout=_TRIAL_SECONDS))
+    with contextlib.suppress(TransferError, EnvError), inspector:
+        trial = inspector.inspect(n_envs).trial
+        if trial and trial.proven:
+            logging.getLogger("canter").warning(
+                "%s: %s, so each gets a process.", config.name, trial.conflict
+            )
+            return True
+    return False
+
+
+def _sharing_kwargs(config: EnvConfig, kwargs: Mapping[str, Any]) -> EnvConfig:
+    """Every env gets the script's own objects, where canter would give each a copy."""
+    source = registry.find_env(config.id) if isinstance(config.id, str) else config.id
+    if not isinstance(source, EnvSpec):
+        registry.check_arguments(source, kwargs, config.name)
+
+    def make() -> Any:
+        if not isinstance(source, EnvSpec):
+            return source(**kwargs)
+        own = dict(kwargs)
+        return registry.make_registered(source, own, own.pop("max_episode_steps", None))
+
+    make.__name__ = config.name
+    return config.replace(id=make)
 
 
 def make_atari_env(
@@ -88,7 +144,7 @@ def make_atari_env(
 
 def check_env(env: Any, warn: bool = True, skip_render_check: bool = True) -> None:
     """What `canter check` finds: a problem is an AssertionError, and the rest are warnings."""
-    _, findings = check.check(Recipe(EnvConfig(env)))
+    findings = check(Recipe(EnvConfig(env))).findings
     if problems := [finding.text for finding in findings if finding.serious]:
         raise AssertionError("\n".join(problems))
     for finding in findings if warn else ():

@@ -8,18 +8,17 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from canter.arrays import Leaves, clip
-from canter.envs.vector.interface import Envs, Step
+from canter.envs.vector.interface import Envs, EnvsWrapper, Step
+from canter.envs.vector.member import Start
 from canter.errors import ConfigError
 from canter.sb3.statistics import Statistics
 from canter.spaces import is_image
 
 
-class Mapped(Envs):
+class Mapped(EnvsWrapper):
     def __init__(self, envs: Envs, leaves: Sequence[Any]) -> None:
-        self._envs, self._ready_made = envs, envs._keeper
-        self.backend, self.time_limit, self.env_name = envs.backend, envs.time_limit, envs.env_name
-        space = envs.observation_layout.with_leaves(leaves)
-        self._set_spaces(envs.num_envs, space, envs.single_action_space)
+        super().__init__(envs, envs.observation_layout.with_leaves(leaves))
+        self.traits = self.traits._replace(frame_stack=1)
 
     @abc.abstractmethod
     def _first(self, observation: Leaves) -> Leaves: ...
@@ -32,21 +31,16 @@ class Mapped(Envs):
         layout = self.observation_layout
         return layout.join(self._first(layout.split(observation))), infos
 
+    def _begin(self, starts: Sequence[Start]) -> tuple[Leaves, dict[str, Any]]:
+        observation, infos = self._envs.begin(starts)
+        return self._first(observation), infos
+
     def advance(self, actions: Leaves) -> Step:
         return self._next(self._envs.advance(actions))
 
     def advance_with_infos(self, actions: Leaves) -> tuple[Step, dict[str, Any]]:
         step, infos = self._envs.advance_with_infos(actions)
         return self._next(step), infos
-
-    def rest(self, envs: Sequence[int]) -> None:
-        self._envs.rest(envs)
-
-    def scores_so_far(self) -> Sequence[float]:
-        return self._envs.scores_so_far()
-
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return self._envs.call(name, *args, **kwargs)  # type: ignore[attr-defined]
 
 
 class Stacked(Mapped):
@@ -67,7 +61,8 @@ class Stacked(Mapped):
             leaves.append(Box(low, high, dtype=low.dtype.type))
         super().__init__(envs, leaves)
         images = [(x, axis) for x, axis in zip(leaves, self._axes, strict=True) if is_image(x)]
-        self.frame_stack = count if all(axis == -len(x.shape) for x, axis in images) else 1
+        if all(axis == -len(x.shape) for x, axis in images):
+            self.traits = self.traits._replace(frame_stack=count)
 
     def _first(self, observation: Leaves) -> Leaves:
         self._stacks = tuple(map(self._alone, observation, self._axes))

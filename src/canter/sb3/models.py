@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -70,6 +71,7 @@ class Model:
         stats_window_size: int = 100,
     ) -> None:
         self.verbose, self.seed, self.tensorboard_log = verbose, seed, tensorboard_log
+        self._directory = Path.cwd()  # An env may change it.
         self.device, self.stats_window_size = str(device), stats_window_size
         self.env = None
         self.logger, self.exploration_rate = Logger(), 0.0
@@ -114,6 +116,7 @@ class Model:
                 "seed": self._next_seed(),
                 "device": device_for(self.device),
                 "action_masks": False,
+                "image_axes": self._image_axes,
             } | self._run
             agent = Agent(algorithm, self.env.vector, start_from=start, **run)
             if start:
@@ -126,6 +129,13 @@ class Model:
             self._agent, self._state, self._policy = agent, {}, None
             self._offset, self._asked = self._offset - agent.steps, agent.steps
         return self._agent
+
+    @property
+    def _image_axes(self) -> int | None:
+        """SB3 reads other arrays of bytes as plain numbers. A CNN asked for by name takes any."""
+        if self._policy:
+            return self._policy.actor.preprocessor.image_axes
+        return None if self._settings.get("encoder") in ("nature", "small") else 3
 
     def _next_seed(self) -> int | None:
         """The first agent has the model's own, so that it equals a `canter.Agent` with that."""
@@ -199,9 +209,8 @@ class Model:
         agent.planned_steps, callbacks = max(1, target), [Bridge(self, callback, variables)]
         with contextlib.ExitStack() as ending:
             if self.tensorboard_log:
-                self.logger.open(
-                    self.tensorboard_log, name, self.num_timesteps, new=reset_num_timesteps
-                )
+                root = str(self._directory / self.tensorboard_log)
+                self.logger.open(root, name, self.num_timesteps, new=reset_num_timesteps)
                 ending.callback(self.logger.close)
             shown = (
                 ending.enter_context(show_progress(agent.steps, target)) if progress_bar else None

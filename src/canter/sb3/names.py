@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from canter.errors import ConfigError, unknown
+from canter.settings import spelled
 
 ACTIVATIONS = {
     "Tanh": "tanh",
@@ -33,13 +34,13 @@ def name_of(value: Any) -> str:
 
 
 def activation_of(value: Any) -> Any:
-    name = name_of(value)
-    if name not in ACTIVATIONS and name not in ACTIVATIONS.values():
+    name = spelled(name_of(value), ACTIVATIONS)
+    if name not in ACTIVATIONS:
         raise ConfigError(
             f"activation_fn cannot be {name}. Give one of {', '.join(ACTIVATIONS.values())}, or "
             "write the network as an Equinox module and pass network=MyModule."
         )
-    return ACTIVATIONS.get(name, name)
+    return ACTIVATIONS[name]
 
 
 def as_options(name: str, given: Any) -> dict[str, Any]:

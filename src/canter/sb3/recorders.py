@@ -30,11 +30,12 @@ class CheckpointCallback(BaseCallback):
     ) -> None:
         super().__init__(verbose)
         self.save_freq, self.save_path, self.name_prefix = save_freq, save_path, name_prefix
+        self._directory = Path.cwd()  # An env may change it.
         self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
 
     def _checkpoint_path(self, checkpoint_type: str = "", extension: str = "") -> str:
         name = f"{self.name_prefix}_{checkpoint_type}{self.num_timesteps}_steps.{extension}"
-        return str(Path(self.save_path, name))
+        return str(Path(self._directory, self.save_path, name))
 
     def _on_step(self) -> bool:
         if self.n_calls % self.save_freq:
@@ -70,6 +71,7 @@ class EvalCallback(EventCallback):
         warn: bool = True,
     ) -> None:
         super().__init__(callback_after_eval, verbose)
+        self._directory = Path.cwd()  # An env may change it.
         self.callback_on_new_best = self._adopted(callback_on_new_best)
         self.eval_env, self.n_eval_episodes = as_vec_env(eval_env), n_eval_episodes
         self.eval_freq, self.deterministic, self.render = eval_freq, deterministic, render
@@ -92,8 +94,8 @@ class EvalCallback(EventCallback):
         result, going = run_episodes(self.model, self.eval_env, *options), True
         self._history.add(self.num_timesteps, result)
         if self.log_path:
-            Path(self.log_path).parent.mkdir(parents=True, exist_ok=True)
-            self._history.write(Path(f"{self.log_path}.npz"))
+            (self._directory / self.log_path).parent.mkdir(parents=True, exist_ok=True)
+            self._history.write(self._directory / f"{self.log_path}.npz")
         self.last_mean_reward, best = result.mean, result.mean > self.best_mean_reward
         if self.verbose:
             print(f"Evaluation at {self.num_timesteps:,} steps: {result}{', a new best' * best}")
@@ -106,7 +108,7 @@ class EvalCallback(EventCallback):
         if best:
             self.best_mean_reward = result.mean
             if self.best_model_save_path is not None:
-                self.model.save(Path(self.best_model_save_path, "best_model"))
+                self.model.save(Path(self._directory, self.best_model_save_path, "best_model"))
             going = self.callback_on_new_best.on_step() if self.callback_on_new_best else True
         return going and self._on_event()
 

@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
-from canter.envs.config import ByIndex
+from canter.envs.build import Recipe
+from canter.envs.config import ByIndex, EnvConfig
 from canter.envs.monitor import Episode
-from canter.envs.vector.blocks import BlockEnvs
+from canter.envs.vector.blocks import BlockEnvs, Crew
 from canter.envs.vector.infos import by_env, of_step
-from canter.envs.vector.interface import Envs, checked_actions
-from canter.envs.vector.make import make_vec
+from canter.envs.vector.interface import Envs, Step, checked_actions
+from canter.envs.vector.member import Start
+from canter.envs.vector.placement import AUTO
 from canter.errors import ConfigError
 from canter.sb3.monitor import FilePerEnv, open_file
 from canter.sb3.window import Window, tiled
 from canter.seeds import fresh_seed
+from canter.tables import rounded_score
 
 if TYPE_CHECKING:
     from canter.sb3.vec_wrappers import VecNormalize
@@ -72,6 +75,12 @@ class VecEnv:
             options = options[0]
         self._options = options
 
+    def starts(self, count: int) -> list[Start]:
+        """Of that many episodes. Each env's first uses up what `seed` and `set_options` gave."""
+        first = [Start(seed, self._options) for seed in self._seeds]
+        self._seeds, self._options = [None] * self.num_envs, None
+        return [*first, *[Start()] * count][:count]
+
     def reset(self) -> Any:
         observation, infos = self.vector.reset(seed=self._seeds, options=self._options)  # type: ignore[arg-type]
         self._seeds, self._options = [None] * self.num_envs, None
@@ -81,12 +90,17 @@ class VecEnv:
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         vector, n_envs = self.vector, self.num_envs
         leaves = checked_actions(vector.action_layout, vector.action_layout.split(actions), n_envs)
-        step, batched = vector.advance_with_infos(leaves)
-        dones, join = step.terminated | step.truncated, vector.observation_layout.join
+        return self.outcome(*vector.advance_with_infos(leaves))
+
+    def outcome(
+        self, step: Step, batched: dict[str, Any]
+    ) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        """A step of `vector` as `step` returns it."""
+        dones, join = step.terminated | step.truncated, self.vector.observation_layout.join
         infos = of_step(batched, dones)
         self.describe(infos, join(step.successor), step.terminated, step.truncated, step.episodes)
         if "final_info" in batched:
-            for env, info in enumerate(by_env(batched, n_envs)):
+            for env, info in enumerate(by_env(batched, self.num_envs)):
                 self.reset_infos[env] = info if dones[env] else self.reset_infos[env]
         return join(step.observation), step.reward.astype(np.float32), dones, infos
 
@@ -107,11 +121,17 @@ class VecEnv:
                 last = [leaf[env].copy() for leaf in layout.split(successor)]
                 info["terminal_observation"] = layout.join(last)
         for episode in episodes:
-            infos[episode.env].setdefault("episode", self.summary(episode))
+            if not isinstance(infos[episode.env].get("episode"), dict):  # Unless a monitor did.
+                infos[episode.env]["episode"] = self.summary(episode)
 
     def summary(self, episode: Episode) -> dict[str, Any]:
         seconds = round(time.time() - self._start, 6)
-        return {**episode.info, "r": round(episode.score, 6), "l": episode.length, "t": seconds}
+        return {
+            **episode.info,
+            "r": rounded_score(episode.score),
+            "l": episode.length,
+            "t": seconds,
+        }
 
     def record_in(
         self, folder: Any, keys: Sequence[str], first: int = 0, override_existing: bool = True
@@ -192,14 +212,12 @@ class VecEnv:
 class DummyVecEnv(VecEnv):
     """One env from each function, all in this process."""
 
-    backend = "serial"
-
     def __init__(self, env_fns: Sequence[Callable[[], Any]]) -> None:
         factories = _checked_factories(env_fns)
         self._alone = factories[0]() if len(factories) == 1 else None
         """Given as it is, so that resets by anything else that holds it are noticed."""
         source = ByIndex(factories) if self._alone is None else self._alone
-        super().__init__(make_vec(source, len(factories), backend=self.backend))
+        super().__init__(open_as_sb3(Recipe(EnvConfig(source)), len(factories), apart=False))
 
     def close(self) -> None:
         if self._alone is not None and not self.blocks.closed:
@@ -208,15 +226,20 @@ class DummyVecEnv(VecEnv):
 
 
 class SubprocVecEnv(VecEnv):
-    """One env from each function, shared out over the cores. Workers are always new processes."""
-
-    backend = "process"
+    """One env from each function, each in a new process of its own."""
 
     def __init__(
         self, env_fns: Sequence[Callable[[], Any]], start_method: str | None = None
     ) -> None:
         factories = _checked_factories(env_fns)
-        super().__init__(make_vec(ByIndex(factories), len(factories), backend=self.backend))
+        recipe = Recipe(EnvConfig(ByIndex(factories)))
+        super().__init__(open_as_sb3(recipe, len(factories), apart=True))
+
+
+def open_as_sb3(recipe: Recipe, n_envs: int, *, apart: bool) -> BlockEnvs:
+    """Each env in a process of its own, or all in this one. No other copy is built."""
+    crew = AUTO.one_each(n_envs, evaluation=False) if apart else Crew()
+    return BlockEnvs(recipe, n_envs, crew)
 
 
 def _checked_factories(env_fns: Any) -> tuple[Callable[[], Any], ...]:

@@ -99,15 +99,17 @@ def train(flags: Namespace) -> None:
     entry, seed = Entry.parse(raw, flags.env), flags.seed if flags.seed >= 0 else fresh_seed()
     if entry.steps is None:
         raise ConfigError("the settings have no n_timesteps. Give it there, or with -n.")
-    name, parent = zoo_folder.file_name(flags.env), flags.log_folder / flags.algo
+    name, parent = zoo_folder.file_name(flags.env), flags.log_folder.absolute() / flags.algo
     number = 1 + max(zoo_folder.run_folders(parent, flags.env), default=0)
     folder = parent / f"{name}_{number}{f'_{uuid.uuid4()}' * flags.uuid}"
-    saved = find_zip(flags.trained_agent) if flags.trained_agent else None
+    saved = find_zip(flags.trained_agent).absolute() if flags.trained_agent else None
+    log = flags.tensorboard_log and str(Path(flags.tensorboard_log, name).absolute())
     backend = {None: None, "dummy": "DummyVecEnv", "subproc": "SubprocVecEnv"}[flags.vec_env]
     with contextlib.ExitStack() as closing:
-        envs = open_envs(entry, entry.n_envs, saved, vec_env_cls=backend)
+        placement = {"vec_env_cls": backend} if backend else {"backend": "auto"}
+        envs = open_envs(entry, entry.n_envs, saved, **placement)
         closing.callback(envs.close)
-        model = _model(flags, entry, envs, saved, seed)
+        model = _model(flags, entry, envs, saved, seed, log)
         callbacks = [_ours(target, "Callback")(**options) for target, options in entry.callbacks]
         closing.enter_context(runs.claim(folder))
         envs.record_in(folder, entry.env.monitor_keys)
@@ -127,10 +129,9 @@ def train(flags: Namespace) -> None:
         _save(model, folder, name, flags)
 
 
-def _model(flags: Namespace, entry: Entry, envs: VecEnv, saved: Path | None, seed: int) -> Any:
-    log = flags.tensorboard_log and str(
-        Path(flags.tensorboard_log, zoo_folder.file_name(flags.env))
-    )
+def _model(
+    flags: Namespace, entry: Entry, envs: VecEnv, saved: Path | None, seed: int, log: Any
+) -> Any:
     own = {"verbose": flags.verbose, "seed": seed, "device": flags.device, "tensorboard_log": log}
     if saved is None:
         return MODELS[flags.algo](entry.policy, envs, **entry.arguments | own)
@@ -191,7 +192,7 @@ def _save(model: Any, folder: Path, name: str, flags: Namespace) -> None:
 
 
 def enjoy(flags: Namespace) -> None:
-    path = _find_model(flags)
+    path = _find_model(flags).absolute()
     folder = zoo_folder.settings_folder(path)
     if folder:
         entry = zoo_folder.saved_entry(folder, flags.env, flags.env_kwargs)

@@ -43,7 +43,7 @@ class ARS(Method):
         sides = fitness.reshape(2, -1)
         best = np.argsort(-sides.max(axis=0), kind="stable")[: self.n_top]
         plus, minus = sides = sides[:, best]
-        return (plus - minus) @ directions[best] / (len(best) * sides.std(ddof=1) + 1e-6)
+        return (plus - minus) @ directions[best] / (len(best) * sides.std(ddof=1) or 1.0)
 
 
 class _Walk(Searcher):

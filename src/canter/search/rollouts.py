@@ -1,6 +1,7 @@
 """Running a batch of candidates, each with weights of its own, on any backend."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -13,8 +14,9 @@ from canter.compiled.protocol import CompiledEnv, as_key
 from canter.envs.monitor import Episode
 from canter.envs.vector.interface import Envs
 from canter.envs.vector.masks import MaskedEnvs
+from canter.envs.vector.member import Start
+from canter.episodes import DEFAULT_MAX_STEPS, Episodes, Situation
 from canter.errors import EnvError
-from canter.evaluation import DEFAULT_MAX_STEPS, run_wave
 from canter.networks.actors import Actor
 from canter.networks.weights import Weights
 from canter.training.compiled import observe_batch
@@ -53,26 +55,22 @@ class HostRollouts:
     def __call__(
         self, actor: Actor, own: Weights, shared: Weights, seeds: np.ndarray, keep: bool
     ) -> Outcome:
-        n_envs, waves = self._envs.num_envs, []
-        for first in range(0, len(seeds), n_envs):
-            rows = np.arange(first, first + n_envs).clip(max=len(seeds) - 1)
-            weights = shared | {name: array[rows] for name, array in own.items()}
-            waves.append(self._wave(actor, weights, seeds[first : first + n_envs].tolist(), keep))
-        seen = zip(*(wave.seen for wave in waves), strict=True)
-        episodes = [episode for wave in waves for episode in wave.episodes]
-        return Outcome(episodes, tuple(map(np.concatenate, seen)))
+        envs, seen = self._envs, []
+        weights: Weights = {}
+        playing, steps = None, itertools.count()
 
-    def _wave(self, actor: Actor, weights: Weights, seeds: list[int], keep: bool) -> Outcome:
-        seen = []
+        def act(situation: Situation) -> Leaves:
+            nonlocal playing
+            if playing is not situation.playing:
+                playing = situation.playing
+                weights.update(shared | {name: array[playing] for name, array in own.items()})
+            if keep and not next(steps) % _THINNING:
+                seen.append([leaf[playing >= 0] for leaf in situation.observation])
+            return _act(actor, weights, situation.observation)
 
-        def act(observation: Leaves, time: int | None) -> tuple[Leaves, int]:
-            if keep and not (time or 0) % _THINNING:
-                seen.append(observation)
-            return _act(actor, weights, observation), (time or 0) + 1
-
-        episodes, _ = run_wave(self._envs, act, seeds, self._envs.time_limit or DEFAULT_MAX_STEPS)
-        lengths = np.array([episode.length for episode in episodes])
-        return Outcome(episodes, _during(tuple(map(np.array, zip(*seen, strict=True))), lengths))
+        starts = list(map(Start, seeds.tolist()))
+        episodes, _ = Episodes(starts, envs.time_limit or DEFAULT_MAX_STEPS).results(envs, act)
+        return Outcome(episodes, tuple(map(np.concatenate, zip(*seen, strict=True))))
 
 
 class CompiledRollouts:

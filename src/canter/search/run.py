@@ -16,7 +16,7 @@ from canter.envs.monitor import Episode, success_rate
 from canter.errors import ConfigError
 from canter.evaluation import Evaluation
 from canter.networks.graph import GraphForm
-from canter.normalizer import Moments, Normalizer
+from canter.normalizer import Normalizer
 from canter.policy import Policy, load_policy
 from canter.schedules import Clock
 from canter.search.method import Method
@@ -26,7 +26,7 @@ from canter.seeds import Stream, env_seeds
 from canter.signals import signals_deferred
 from canter.training import saved_run
 from canter.training.checkpoint_file import CheckpointFile
-from canter.training.evaluator import Evaluator, History
+from canter.training.evaluator import Evaluator, History, evaluation_inspector
 from canter.training.reports import Report
 from canter.training.run_folder import RunFolder
 from canter.training.runtime import prepare_jax
@@ -69,9 +69,7 @@ class Search:
         run_dir: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        self.run_dir = None if run_dir is None else Path(run_dir)
-        if self.run_dir:
-            runs.require_unused(self.run_dir)
+        self.run_dir = None if run_dir is None else runs.unused_folder(run_dir)
         with contextlib.ExitStack() as resources:
             self._open(make_plan(method, env, settings), resources)
             if self.run_dir:
@@ -84,10 +82,11 @@ class Search:
     def resume(cls, folder: str | os.PathLike[str], env: Any = None, **settings: Any) -> Self:
         """The search in `folder`, at its newest checkpoint. `budget` sets a new total."""
         search = cls.__new__(cls)
-        saved_run.require_run(path := Path(folder))
+        saved_run.require_run(Path(folder))
+        path = Path(folder).absolute()
         with contextlib.ExitStack() as resources:
             own = resources.enter_context(contextlib.closing(RunFolder(path, new=False)))
-            saved = runs.read_config(path / runs.CONFIG)
+            saved = {"robust_normalize": False} | runs.read_config(path / runs.CONFIG)
             config = saved_run.saved_env(saved.pop("env", None), env)
             runs.announce_imports(config)
             runs.network_modules(saved | settings, ["genome"])
@@ -109,11 +108,17 @@ class Search:
         self.plan = dataclasses.replace(
             plan, objective=dataclasses.replace(plan.objective, backend=backend)
         )
-        episodes = plan.search.eval_episodes
-        self._evaluator = Evaluator(plan.env, episodes, objective.seed, episodes)
-        resources.callback(self._evaluator.close)
         self._searcher = plan.method.start(objective)
         objective.prepare(self._searcher.size * plan.objective.episodes)
+        episodes, source = (
+            plan.search.eval_episodes,
+            evaluation_inspector(objective.inspector, plan.env),
+        )
+        alone = plan.objective.n_envs == 1 and not (source.standard or plan.env.eval_kwargs)
+        self._evaluator = Evaluator(
+            (alone and objective.envs) or source, episodes, objective.seed, episodes
+        )
+        resources.callback(self._evaluator.close)
         self.candidates = self.steps = 0
         self.seconds = self.rollout_seconds = 0.0
         """Spent in `run`, and of that on the episodes of candidates."""
@@ -232,6 +237,7 @@ class Search:
             "searcher": self._searcher.notes(),
             "leaders": self._leaders,
             "statistics": self.objective.normalizer.observations,
+            "offsets": self.objective.offsets,
             "evaluations": self._history.arrays(),
         }
         self._folder.save_checkpoint(self.steps, {}, notes, _KEPT_CHECKPOINTS)
@@ -249,8 +255,10 @@ class Search:
             (score, Batch(weights, graph and GraphForm(*graph)))
             for score, (weights, graph) in notes["leaders"]
         ]
-        moments = {leaf: Moments(*each) for leaf, each in notes["statistics"].items()}
+        kinds = Normalizer.empty(objective.task.preprocessor, 1, rewards=False).observations
+        moments = {leaf: type(kinds[leaf])(*each) for leaf, each in notes["statistics"].items()}
         objective.normalizer = Normalizer(moments, None, None)
+        objective.offsets = notes.get("offsets", {})
         self._history = History(notes["evaluations"])
         self._folder.restore(notes)
         if self.complete:

@@ -18,8 +18,9 @@ from canter.envs.config import without_text
 from canter.errors import ConfigError, DivergedError
 from canter.networks.actors import Actor
 from canter.networks.gaussian import LOG_STD, Gaussian, SquashedGaussian
+from canter.networks.preprocessor import Offsets, without_offsets
 from canter.networks.weights import Weights, pack, unpack
-from canter.normalizer import Normalizer
+from canter.normalizer import Normalizer, find_offsets
 from canter.policy import Policy, as_batch, as_inputs
 from canter.seeds import Stream, branch, generator
 from canter.settings import Count, NonNegative, Positive, Settings
@@ -81,10 +82,10 @@ def clone(episodes: Any, env: Any, algorithm: str | Algorithm = "ppo", **setting
     rng = generator(seed, Stream.WEIGHTS)
     order = rng.permutation(len(recorded)).tolist()
     count = min(max(1, round(own.validation * len(order))), len(order) - 1)
-    held_out, training = (
-        _steps(actor, [recorded[n] for n in part]) for part in (order[:count], order[count:])
-    )
+    parts = [_steps(actor, [recorded[n] for n in part]) for part in (order[:count], order[count:])]
     preprocessor = actor.preprocessor
+    offsets = find_offsets(preprocessor, parts[1][0])
+    held_out, training = (_for_learning(actor, part, offsets) for part in parts)
     normalizer = Normalizer.empty(preprocessor, 1, rewards=False).absorb(
         training[0], None, None, None
     )
@@ -119,6 +120,7 @@ def clone(episodes: Any, env: Any, algorithm: str | Algorithm = "ppo", **setting
         "steps": len(training[1]),
     }
     own_losses, held_losses = map(list, zip(*losses, strict=True))
+    actor = dataclasses.replace(actor, preprocessor=preprocessor.with_offsets(offsets))
     return Cloned(Policy(actor, best, origin), own_losses, held_losses, sorted(order[:count]))
 
 
@@ -136,12 +138,13 @@ def _steps(actor: Actor, episodes: Sequence[Trajectory]) -> Steps:
         )
         if len(actions[-1]) != len(observations[-1][0]):
             raise ConfigError("an episode must have one observation for each action.")
+    return tuple(map(np.concatenate, zip(*observations, strict=True))), np.concatenate(actions)
+
+
+@np.errstate(over="ignore")  # A float64 sentinel becomes infinite, and is still one.
+def _for_learning(actor: Actor, steps: Steps, offsets: Offsets) -> Steps:
     dtypes = (*actor.preprocessor.layout.learner_dtypes, np.int8)
-    leaves = (
-        np.concatenate(x).astype(dtype)
-        for x, dtype in zip(zip(*observations, strict=True), dtypes, strict=False)
-    )
-    return tuple(leaves), np.concatenate(actions)
+    return tuple(map(np.asarray, without_offsets(steps[0], offsets), dtypes)), steps[1]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from canter.envs.forms import BadOutputError
 from canter.envs.wrappers import (
-    MASK,
-    BadOutputError,
     Env,
     MaskInInfo,
     ResetResult,
@@ -19,6 +18,7 @@ from canter.envs.wrappers import (
 from canter.errors import ConfigError
 from canter.importing import find_callable
 from canter.settings import Fraction, NonNegative, checked
+from canter.spaces import MASK
 from canter.tasks.automata import Automaton
 from canter.tasks.entries import with_entry
 

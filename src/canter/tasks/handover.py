@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from canter.envs.wrappers import MASK, Env, ResetResult, StepResult, Wrapper, scored, time_limit
+from canter.envs.wrappers import Env, ResetResult, StepResult, Wrapper, scored, time_limit
 from canter.errors import ConfigError
 from canter.importing import find_callable
 from canter.policy import Policy, load_policy
-from canter.spaces import Layout
+from canter.spaces import MASK, Layout
 
 
 class HandOver(Wrapper):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import MultiBinary
 
+from canter.envs.forms import BadOutputError
 from canter.envs.monitor import SUCCESS
-from canter.envs.wrappers import BadOutputError, Env, ResetResult, StepResult, TaskScore
+from canter.envs.wrappers import Env, ResetResult, StepResult, TaskScore
 from canter.errors import ConfigError
 from canter.settings import Fraction, checked
 from canter.tasks.entries import with_entry

@@ -1,7 +1,6 @@
 """One agent for several tasks."""
 
 import contextlib
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,12 +11,19 @@ from gymnasium.spaces import Box, Discrete
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
 from canter.envs.origins import Lasting
-from canter.envs.vector.make import open_envs
-from canter.envs.wrappers import MASK, Env, ResetResult, StepResult, TaskScore, score_of
+from canter.envs.random_play import RandomPlay
+from canter.envs.wrappers import (
+    Env,
+    ObservedMaskInInfo,
+    ResetResult,
+    StepResult,
+    TaskScore,
+    score_of,
+)
 from canter.errors import CanterError, ConfigError, unknown
 from canter.evaluation import Evaluation, evaluate
 from canter.policy import Policy
-from canter.spaces import Layout, is_image
+from canter.spaces import MASK, Layout, is_image
 from canter.tasks.entries import with_entry
 
 TASK = "task"
@@ -56,13 +62,14 @@ class _Tasks(gymnasium.Env[Any, Any]):
                     raise ConfigError(
                         "each copy needs its own env: give an id, a class or a factory."
                     )
-                with open_envs(Recipe(config, evaluation), 1, seed=0) as trial:
-                    infos = trial.restart_with_infos([0])[1]
-                    space = copy.deepcopy(trial.single_action_space)
-                    action = space.sample(infos[MASK][0].astype(np.int8) if MASK in infos else None)
-                    trial.advance([np.array([x]) for x in trial.action_layout.split(action)])  # type: ignore[arg-type]
-                self.envs.append(env := Recipe(config, evaluation).build())
-                masked.append(MASK in env.reset(seed=0)[1])
+                with contextlib.closing(RandomPlay(Recipe(config, evaluation, seed=0))) as trial:
+                    trial.begin(0)
+                    trial.step()
+                env = Recipe(config, evaluation).build()
+                if trial.masked and Layout(env.observation_space).mask_leaves:
+                    env = ObservedMaskInInfo(env)
+                self.envs.append(env)
+                masked.append(trial.masked)
             except CanterError as error:
                 raise type(error)(f"task {name!r}: {error}") from None
         counts = {getattr(env.action_space, "n", None) for env in self.envs}

@@ -12,6 +12,7 @@ import numpy as np
 from canter import runs
 from canter.algorithms.interface import Algorithm
 from canter.errors import ConfigError, DivergedError
+from canter.networks.preprocessor import without_offsets
 from canter.policy import Policy, as_batch, as_inputs
 from canter.settings import Natural, checked
 from canter.signals import signals_deferred
@@ -20,8 +21,9 @@ from canter.training.callbacks import Callbacks
 from canter.training.checkpoints import restore
 from canter.training.compiled import CompiledCollector
 from canter.training.convoy import Convoy
+from canter.training.env_handle import TrainingEnvs
 from canter.training.evaluator import Evaluator
-from canter.training.plan import make_plan
+from canter.training.plan import Plan, make_plan
 from canter.training.run import Run
 from canter.training.run_folder import RunFolder
 from canter.training.runtime import prepare_jax
@@ -61,15 +63,14 @@ class Agent:
         start_from: Policy | None = None,
         **settings: Any,
     ) -> None:
-        folder = None if run_dir is None else Path(run_dir)
-        if folder:
-            runs.require_unused(folder)
+        folder = None if run_dir is None else runs.unused_folder(run_dir)
         optional = {"n_envs": n_envs, "seed": seed, "normalize": normalize}
         settings |= {name: value for name, value in optional.items() if value is not None}
         settings |= {"backend": backend, "device": device}
         prepare_jax()
         with contextlib.ExitStack() as resources:
-            plan = make_plan(algorithm, env, settings, eval_env, start_from)
+            options: Any = {"resources": resources, "has_folder": folder is not None}
+            plan = make_plan(algorithm, env, settings, eval_env, start_from, **options)
             run = Run(plan, resources, has_folder=folder is not None)
             if start_from:
                 transfer.start_from(run.collector, start_from, plan.run.seed or 0)
@@ -96,9 +97,10 @@ class Agent:
             run_dir: A new folder to go on in, or None to write nothing. By default `folder`.
             **settings: Changes, such as `steps` for a new total, or your own `encoder`.
         """
-        source, agent = Path(folder), cls.__new__(cls)
-        saved_run.require_run(source)
-        target = source if run_dir is _IN_PLACE else None if run_dir is None else Path(run_dir)
+        saved_run.require_run(Path(folder))
+        source, agent = Path(folder).absolute(), cls.__new__(cls)
+        run_dir = source if run_dir is _IN_PLACE else run_dir
+        target = None if run_dir is None else Path(run_dir).absolute()
         prepare_jax()
         with contextlib.ExitStack() as resources:
             own = None
@@ -107,13 +109,22 @@ class Agent:
             elif target:
                 runs.require_unused(target)
             checkpoint = saved_run.newest_checkpoint(source)
-            plan = saved_run.saved_plan(source, env, eval_env, settings)
+            masked = checkpoint and checkpoint.notes["facts"]["action_masks"]
+            options: Any = {"resources": resources, "has_folder": bool(target), "masked": masked}
+            plan = saved_run.saved_plan(source, env, eval_env, settings, **options)
             if checkpoint:
                 saved_run.require_same_facts(checkpoint, saved_run.fixed_facts(plan))
             run = Run(plan, resources, has_folder=target is not None)
             if checkpoint:
                 restore(run, checkpoint, own)
             agent._adopt(run, target, own)
+        return agent
+
+    @classmethod
+    def from_plan(cls, plan: Plan, resources: contextlib.ExitStack) -> Self:
+        """An agent without a folder, for a plan that was made with those `resources`."""
+        agent = cls.__new__(cls)
+        agent._adopt(Run(plan, resources, has_folder=False), None)
         return agent
 
     def _adopt(self, run: Run, path: Path | None, folder: RunFolder | None = None) -> None:
@@ -126,6 +137,8 @@ class Agent:
         self.algorithm, self.env, self.preset = plan.algorithm, plan.env, plan.preset
         self.n_envs, self.seed = plan.run.n_envs, plan.run.seed or 0
         self.backend, self.device = run.collector.backend, run.collector.device
+        self.envs = TrainingEnvs(run.collector.envs, self.n_envs)
+        """The training envs, with `call`, `get_attr` and `set_attr`."""
 
     @property
     def steps(self) -> int:
@@ -163,7 +176,9 @@ class Agent:
             leaves, _ = as_inputs(collector.actor, observation, action_mask)
         elif task.masked:
             leaves += (np.ones((len(leaves[0]), *task.inputs.shapes[-1])),)
-        leaves = tuple(map(np.asarray, leaves, task.inputs.learner_dtypes))
+        with np.errstate(over="ignore"):
+            leaves = without_offsets(leaves, collector.offsets)
+            leaves = tuple(map(np.asarray, leaves, task.inputs.learner_dtypes))
         values = learner.value(collector.task, collector.traced_algorithm, collector.state, leaves)
         return float(np.asarray(values)[0]) if single else np.array(values)
 
@@ -179,7 +194,10 @@ class Agent:
         return self
 
     def evaluator(self, env: Any = None, episodes: int | None = None) -> Evaluator:
-        """A function that scores a policy as the run's evaluations do, until the agent closes."""
+        """A function that scores a policy as the run's evaluations do, until the agent closes.
+
+        With `agent.envs` as the env, it builds no copy, and cuts the training episodes short.
+        """
         return self._run.evaluator(env, episodes)
 
     def log(self, key: str, values: Any, *, at_once: bool = False) -> None:

@@ -7,10 +7,11 @@ import numpy as np
 
 from canter.algorithms.off_policy import OffPolicy
 from canter.compiled.classic_control import twin_of
-from canter.envs.build import Recipe
 from canter.envs.goals import Goals
 from canter.envs.vector.cores import usable_cores
-from canter.envs.vector.make import open_envs, release
+from canter.envs.vector.layout import open_envs
+from canter.envs.vector.make import release
+from canter.envs.vector.placement import Job
 from canter.replay.buffer import physical_memory, size_in_bytes
 from canter.training import learner
 from canter.training.collector import Collector
@@ -36,15 +37,16 @@ def open_collector(plan: Plan, resources: contextlib.ExitStack) -> Collector:
             device = choose_device(plan.with_settings(device="cpu"))
         say_if_copied(plan)
         return CompiledCollector(plan.task, plan.algorithm, state, device, plan.compiled, seed)
-    goals = resources.enter_context(Goals(plan.env)) if uses_hindsight(plan.algorithm) else None
-    staged = Staged(plan.algorithm, goals) if goals or not roomy else None
-    beside = plan.algorithm.tolerates_lag and device.platform == "cpu" and not staged
+    hindsight = uses_hindsight(plan.algorithm)
+    beside = plan.algorithm.tolerates_lag and device.platform == "cpu" and roomy and not hindsight
     learning = beside * cpu_seconds(plan, state.learned) / plan.algorithm.rollout_length
-    envs = open_envs(
-        Recipe(plan.env), run.n_envs, run.placement, total_steps=run.steps, other_seconds=learning
-    )
+    envs = open_envs(plan.inspector, run.n_envs, Job(run.steps, learning))
     resources.callback(release, envs, plan.env)
-    return HostCollector(plan.task, plan.algorithm, state, device, envs, seed, staged)
+    goals = Goals(envs, plan.env) if hindsight else None
+    staged = Staged(plan.algorithm, goals) if goals or not roomy else None
+    collector = HostCollector(plan.task, plan.algorithm, state, device, envs, seed, staged, goals)
+    collector.expects_no_mask = run.action_masks is None and not plan.task.masked
+    return collector
 
 
 def say_if_copied(plan: Plan) -> None:

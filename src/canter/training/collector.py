@@ -1,6 +1,7 @@
 """What the loop needs of a collector: run cycles of collecting and learning."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,8 +11,9 @@ import numpy as np
 from canter.algorithms.interface import Algorithm, Task
 from canter.arrays import Leaves
 from canter.envs.monitor import Episode
-from canter.envs.vector.interface import Step
+from canter.envs.vector.interface import Envs, Step
 from canter.errors import DivergedError
+from canter.networks.preprocessor import Offsets
 from canter.spaces import Layout
 from canter.training.learner import Names, RunState, Summary, summarize
 from canter.training.reports import StepReport
@@ -32,10 +34,22 @@ class Collector(abc.ABC):
         """Of the newest cycle."""
         self.state: RunState = self.put(state)
         self.traced_algorithm: Algorithm = self.put(algorithm)
+        self.offsets: Offsets | None = None
+        """What is subtracted from observations before they are learned from, once that is known."""
+        self.policy_actor = self.actor
+        """The actor for raw observations."""
+        self.envs: Envs | None = None
+        """The Python envs, if there are any."""
         self.interrupted = False
         self.watch: Callable[[StepReport], None] | None = None
         """Is shown every step that brings the steps to `watch_from` or more."""
         self.watch_from = 0
+
+    def set_offsets(self, offsets: Offsets | None) -> None:
+        self.offsets, self.policy_actor = offsets, self.actor
+        if offsets:
+            preprocessor = self.actor.preprocessor.with_offsets(offsets)
+            self.policy_actor = dataclasses.replace(self.actor, preprocessor=preprocessor)
 
     def interrupt(self) -> None:
         """Make `run` return at the next point that is safe. A signal handler may call this."""
@@ -65,11 +79,13 @@ class Collector(abc.ABC):
     def notes(self) -> dict[str, Any]:
         """The rest of it."""
         vector, names = self.summary
-        return {"cycles": self.cycles, "summary": np.asarray(vector), "metrics": list(names)}
+        notes = {"cycles": self.cycles, "summary": np.asarray(vector), "metrics": list(names)}
+        return notes | {"offsets": self.offsets}
 
     def restore(self, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
         self.state, self.cycles = arrays["run"], notes["cycles"]
         self.summary = Summary(notes["summary"], Names(notes["metrics"]))
+        self.set_offsets(notes.get("offsets", {}))
 
     @abc.abstractmethod
     def begin(self, state: RunState, seed: int) -> None:

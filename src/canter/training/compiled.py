@@ -35,7 +35,8 @@ class EnvStates(NamedTuple):
 class Endings(NamedTuple):
     score: PerStep
     length: PerStep
-    """Of the episode that ended at each step. 0 if none did, and -1 if the env gave a NaN."""
+    """Of the episode that ended at each step. 0 if none did, and -1 if the env gave a NaN. Less
+    than that counts the leaf whose value, then in `score`, is outside its discrete space."""
 
 
 class CompiledCollector(Collector):
@@ -89,7 +90,7 @@ class CompiledCollector(Collector):
             result = _run(self._env, self.task, *self.operands, *span)
         self.state, self._states, self.summary, endings = result
         scores, lengths = (np.asarray(x)[:cycles].reshape(-1, self.task.n_envs) for x in endings)
-        self._check(lengths)
+        self._check(scores, lengths)
         self.cycles += cycles
         return _episodes(scores, lengths)
 
@@ -98,7 +99,7 @@ class CompiledCollector(Collector):
         arguments, span = (self.task, self.traced_algorithm, self.state), np.float32(horizon)
         states, rollout, endings = _collect_alone(self._env, *arguments, self._states, span)
         seen, (scores, lengths) = jax.tree.map(np.asarray, (rollout, endings))
-        self._check(lengths)
+        self._check(scores, lengths)
         if not all_finite(seen.action):
             raise self.diverged()
         episodes: list[Episode] = []
@@ -117,12 +118,16 @@ class CompiledCollector(Collector):
         self._states, self._shown, self.cycles = states, 0, self.cycles + 1
         return episodes
 
-    def _check(self, lengths: np.ndarray) -> None:
+    def _check(self, scores: np.ndarray, lengths: np.ndarray) -> None:
+        layout, before = self.task.observations, self.cycles * self.algorithm.rollout_length
         for step, env in np.argwhere(lengths < 0)[:1]:
-            raise EnvError(
-                f"env {env} failed at step {self.cycles * self.algorithm.rollout_length + step + 1}"
-                ": the reward or the observation holds NaN or infinity."
-            )
+            reason = "the reward or the observation holds NaN or infinity."
+            if (leaf := -2 - int(lengths[step, env])) >= 0:
+                reason = (
+                    f"the {layout.label(leaf, 'observation')} holds {scores[step, env]:g}, which "
+                    f"is outside its space, {layout.leaves[leaf]}."
+                )
+            raise EnvError(f"env {env} failed at step {before + step + 1}: {reason}")
 
     def arrays(self) -> dict[str, Any]:
         return super().arrays() | {"envs": self._states}
@@ -236,7 +241,23 @@ def _collect(
     rollout = rollout._replace(successor=successor)
     length = jnp.where(rollout.terminated | rollout.truncated, endings.length, 0)
     at_fault = _finite(rollout.action) & ~_finite(rollout.reward, *successor)
-    return states, rollout, endings._replace(length=jnp.where(at_fault, -1, length))
+    endings = endings._replace(length=jnp.where(at_fault, -1, length))
+    for observation in (successor, rollout.observation):
+        endings = _with_outliers(task, observation, endings)
+    return states, rollout, endings
+
+
+def _with_outliers(task: Task, observation: Leaves, endings: Endings) -> Endings:
+    for leaf, (low, high) in task.observations.ranges.items():
+        values = observation[leaf]
+        outside = ((values < low) | (values > high)).reshape(*values.shape[:2], -1)
+        first = outside.argmax(axis=2, keepdims=True)
+        value = jnp.take_along_axis(values.reshape(outside.shape), first, axis=2)[..., 0]
+        found = outside.any(axis=2)
+        endings = Endings(
+            jnp.where(found, value, endings.score), jnp.where(found, -2 - leaf, endings.length)
+        )
+    return endings
 
 
 _collect_alone = jax.jit(_collect, static_argnums=(0, 1))

@@ -1,20 +1,22 @@
 """Evaluations in the course of a run."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
-from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
-from canter.envs.vector.make import AUTO, Placement, open_envs, release
-from canter.evaluation import Evaluation, run_policy
+from canter.envs.inspection import Inspector
+from canter.envs.vector.interface import Envs
+from canter.envs.vector.layout import naming_the_purpose, open_envs
+from canter.envs.vector.make import release
+from canter.envs.vector.placement import Job
+from canter.evaluation import Evaluation, episode_starts, run_policy, width
 from canter.files import replacing
 from canter.policy import Policy
-from canter.seeds import global_generators_preserved
 from canter.training.plan import Plan
 
 _log = logging.getLogger("canter")
@@ -56,34 +58,58 @@ class History:
 
 
 class Evaluator:
-    """Scores policies on envs of its own, with the same episodes each time."""
+    """Scores policies on envs of its own, with the same episodes each time.
 
-    def __init__(
-        self, config: EnvConfig, episodes: int, seed: int, width: int, placement: Placement = AUTO
-    ) -> None:
-        """At most `width` episodes run side by side."""
-        self._config, self._episodes, self._seed = config, episodes, seed
-        recipe = Recipe(config, evaluation=True)
-        with global_generators_preserved():
-            if config.is_instance:
-                count = config.id.num_envs if isinstance(config.id, VectorEnv) else 1
-                self._envs = open_envs(recipe, count)
-            else:
-                count = min(episodes, width, _MOST_ENVS)
-                self._envs = open_envs(recipe, count, placement, episodes=10 * episodes)
+    Where a seed does not fix an episode, that takes a fresh copy for each evaluation.
+    """
+
+    def __init__(self, source: Inspector | Envs, episodes: int, seed: int, most: int = 1) -> None:
+        """At `most` that many episodes run side by side. Envs that are given are only borrowed."""
+        self._episodes, self._seed, self._renews = episodes, seed, False
+        self._inspector = source if isinstance(source, Inspector) else None
+        if not isinstance(source, Inspector):
+            self._envs = source
+            return
+        with source, naming_the_purpose(source, beside=True):
+            self._count: int | None = None
+            if not source.recipe.config.is_instance:
+                wanted = min(episodes, most, _MOST_ENVS)
+                trial = source.inspect(wanted + 1).trial
+                self._count, self._renews = width(source, wanted), bool(trial and trial.unseeded)
+            self._envs = self._open(source)
+
+    def _open(self, inspector: Inspector) -> Envs:
+        limit = inspector.traits.time_limit
+        return open_envs(
+            inspector, self._count, Job(limit and 10 * self._episodes * limit), beside=True
+        )
 
     def check(self, policy: Policy) -> None:
         envs = self._envs
-        policy.check_fits(envs.observation_layout, envs.action_layout, self._config.name)
+        policy.check_fits(envs.observation_layout, envs.action_layout, envs.env_name or "the env")
 
     def __call__(self, policy: Policy, seed: int | None = None) -> Evaluation:
         """Another `seed` gives other episodes."""
-        with global_generators_preserved():
-            seed = self._seed if seed is None else seed
-            return run_policy(self._envs, policy, self._episodes, seed)
+        if self._renews and self._inspector and self._envs.resets:
+            self._envs.close()
+            self._envs = self._open(self._inspector)
+        starts = episode_starts(self._seed if seed is None else seed, self._episodes)
+        return run_policy(self._envs, policy, starts)
 
     def close(self) -> None:
-        release(self._envs, self._config)
+        self._renews = False
+        if self._inspector:
+            release(self._envs, self._inspector.recipe.config)
+
+
+def evaluation_inspector(training: Inspector, config: EnvConfig) -> Inspector:
+    """It knows what that of the training envs has found, if the two build the same env."""
+    recipe = dataclasses.replace(training.recipe, config=config, evaluation=True)
+    if config.is_instance:
+        return Inspector(recipe)
+    if recipe.builds_the_same_as(training.recipe):
+        return training.sibling(recipe)
+    return Inspector(recipe, training.placement, masks=training.masks)
 
 
 NEEDS_OWN_ENV = "evaluation needs an env of its own: pass eval_env, or a factory as the env"

@@ -13,15 +13,20 @@ import threadpoolctl
 
 from canter.algorithms.interface import Algorithm, Moment, Task
 from canter.arrays import Array, Leaves, all_finite
+from canter.envs.goals import Goals
 from canter.envs.monitor import Episode
 from canter.envs.origins import Origin
 from canter.envs.vector.infos import columns_of
 from canter.envs.vector.interface import Envs, Step
-from canter.envs.vector.masks import MaskedEnvs
+from canter.envs.vector.masks import LATE_MASK, MaskedEnvs
+from canter.errors import EnvError
 from canter.experience import Rollout
 from canter.networks.noise import Noise
+from canter.networks.preprocessor import Offsets, without_offsets
 from canter.networks.weights import unpack
+from canter.normalizer import find_offsets
 from canter.seeds import Stream, env_seeds, generator
+from canter.spaces import MASK
 from canter.training import learner
 from canter.training.collector import Collector
 from canter.training.journal import Journal
@@ -43,10 +48,15 @@ class HostCollector(Collector):
         envs: Envs,
         seed: int,
         staged: Staged | None = None,
+        goals: Goals | None = None,
     ) -> None:
         super().__init__(task, algorithm, staged.start(state) if staged else state, device)
         self._envs = MaskedEnvs(envs, final=self.actor.values_by_mask) if task.masked else envs
-        self._unmasked, self.backend, self.staged = envs, envs.backend, staged
+        self.envs: Envs = envs
+        self.backend, self.staged = envs.backend, staged
+        self._goals, self._goals_agree = goals, False
+        self.expects_no_mask = False
+        """Whether a mask in the first step's info would be one that the reset left out."""
         self._acting_vector = self.summary.policy().copy()
         self._acting_weights = unpack(self.actor.policy_shapes, self._acting_vector)
         self._taken: list[tuple[Leaves, Array, Any, Array, Step]] = []
@@ -55,13 +65,25 @@ class HostCollector(Collector):
         crowded = envs.backend == "process" and getattr(self.actor.network.encoder, "cnns", None)
         self._blas = threadpoolctl.ThreadpoolController().select(user_api="blas" if crowded else [])
         """The threads that share a CNN's products go on spinning, on the cores of the workers."""
-        self._restart()
+        self._resets: int | None = None
+        """`envs.resets` when the episodes began. They begin only once they are needed."""
+        self._observation: Leaves = ()
+        self._first, self._carry = np.ones(task.n_envs, bool), algorithm.first_carry(task)
+        self._journal = Journal(0, [0] * task.n_envs)
+
+    def set_offsets(self, offsets: Offsets | None) -> None:
+        if offsets is not None and self._goals:  # One goal is relabelled as the other.
+            achieved, desired = self._goals.leaves
+            self._goals.offset = shared = offsets.get(achieved)
+            offsets = {leaf: x for leaf, x in offsets.items() if leaf != desired}
+            offsets |= {} if shared is None else {desired: shared}
+        super().set_offsets(offsets)
 
     def begin(self, state: learner.RunState, seed: int) -> None:
         self._adopt(self.staged.start(state) if self.staged else state)
         self._acting_vector[:], self._seed = self.summary.policy(), seed
         self._taken.clear()
-        self._restart()
+        self._resets = None
 
     def _restart(self) -> None:
         """Episodes that a rollout is in the middle of end as if by a time limit."""
@@ -91,7 +113,7 @@ class HostCollector(Collector):
 
     def _run(self, cycles: int, horizon: int) -> list[Episode]:
         episodes: list[Episode] = []
-        if self._resets != self._envs.resets:  # The user's own envs have been used elsewhere.
+        if self._resets != self._envs.resets:  # Or the user's envs have been used elsewhere.
             self._restart()
         traced_horizon, learn = self.put(float(horizon)), self.staged or learner.learn_compiled
         for _ in range(cycles):
@@ -120,7 +142,8 @@ class HostCollector(Collector):
             if self.interrupted:
                 return None
             observation, first = self._observation, self._first
-            features, moment = preprocess(weights, observation), Moment(tick, first, horizon)
+            features = preprocess(weights, without_offsets(observation, self.offsets))
+            moment = Moment(tick, first, horizon)
             action, extra, self._carry = explore(
                 actor, weights, features, self._carry, next(self._noise), moment
             )
@@ -128,8 +151,9 @@ class HostCollector(Collector):
                 raise self.diverged()
             decoded = decode(action)
             watched = self.watch and (tick + 1) * n_envs >= self.watch_from
-            if watched or info_keys:
+            if watched or info_keys or self.expects_no_mask:
                 step, infos = self._envs.advance_with_infos(decoded)
+                self._refuse_late_mask(infos)
                 extra += columns_of(infos, step.terminated | step.truncated, info_keys)
             else:
                 step = advance(decoded)
@@ -143,6 +167,11 @@ class HostCollector(Collector):
         observations, actions, extras, firsts, steps = zip(*taken, strict=True)
         _, successors, rewards, terminated, truncated, _, valid = zip(*steps, strict=True)
         taken.clear()
+        if self.offsets is None:
+            self.set_offsets(find_offsets(preprocess, tuple(zip(*observations, strict=True))))
+        if self._goals and not self._goals_agree:
+            self._goals.check_against(steps)
+            self._goals_agree = True
         return Rollout(
             self._stack(observations),
             np.array(actions),
@@ -155,8 +184,15 @@ class HostCollector(Collector):
             None if valid[0] is None else np.array(valid),
         )
 
+    def _refuse_late_mask(self, infos: dict[str, Any]) -> None:
+        if self.expects_no_mask and self.task.decoder.choices and MASK in infos:
+            raise EnvError(f"the env failed on reset: {LATE_MASK}")
+        self.expects_no_mask = False
+
+    @np.errstate(over="ignore")  # A float64 sentinel becomes infinite, and is still one.
     def _stack(self, observations: Sequence[Leaves]) -> Leaves:
-        by_leaf = zip(*observations, strict=True)
+        by_leaf: Any = tuple(zip(*observations, strict=True))
+        by_leaf = without_offsets(by_leaf, self.offsets)
         return tuple(map(np.array, by_leaf, self.task.inputs.learner_dtypes))
 
     def _noise_stream(self) -> Iterator[Noise]:
@@ -169,20 +205,20 @@ class HostCollector(Collector):
         return itertools.islice(itertools.chain.from_iterable(blocks), used, None)
 
     def policy_notes(self) -> dict[str, Any]:
-        return self._unmasked.policy_notes()
+        return self.envs.policy_notes()
 
     def arrays(self) -> dict[str, Any]:
         return {"run": self.staged.whole(self.state) if self.staged else self.state}
 
     def notes(self) -> dict[str, Any]:
-        origins = self._unmasked.origins() if self._resets == self._envs.resets else None
+        origins = self.envs.origins() if self._resets == self._envs.resets else None
         taken = [(*before, (*step[:5], step.valid)) for *before, step in self._taken]
         return super().notes() | {
             "acting": self._acting_vector,
             "origins": origins,
             "actions": self._journal.actions(),
             "taken": jax.tree.map(lambda *x: np.array(x), *taken) if taken else None,
-            "observation": self._observation,
+            "observation": () if self._resets is None else self._observation,
             "first": self._first,
             "carry": self._carry,
         }
@@ -194,13 +230,15 @@ class HostCollector(Collector):
         self._acting_vector[:] = notes["acting"]
         origins = [Origin(*origin) for origin in notes["origins"] or ()]
         taken = notes["taken"]
+        if not notes["observation"]:  # No episode had begun.
+            return
         if not (origins and self._replay(origins, notes)):
             logging.getLogger("canter").warning(
                 "The envs could not be brought back to where they were, so their episodes "
                 "restart. From here on, the run differs from one that was never stopped."
             )
-            self._restart()
             return
+        self._resets = self._envs.resets
         for time in range(len(taken[1]) if taken else 0):
             seen, action, extra, first, step = jax.tree.map(operator.itemgetter(time), taken)
             self._taken.append((seen, action, extra, first, Step._make((*step[:5], (), step[5]))))
@@ -224,4 +262,4 @@ class HostCollector(Collector):
                 decoder(actions.reshape(-1, none.shape[2])), layout.dtypes, strict=True
             )
         )
-        return self._unmasked.replay(origins, leaves, notes["observation"])
+        return self.envs.replay(origins, leaves, notes["observation"], masked=self.task.masked)

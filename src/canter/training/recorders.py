@@ -63,7 +63,8 @@ class SaveEvery(Every):
     """Saves the whole run to `folder/<steps>` every `steps` env steps, and keeps them all."""
 
     def __init__(self, steps: int, folder: str | os.PathLike[str]) -> None:
-        super().__init__(steps, lambda report: self.agent.save(Path(folder, str(report.steps))))
+        root = Path(folder).absolute()
+        super().__init__(steps, lambda report: self.agent.save(root / str(report.steps)))
 
 
 class LogInfos(Callback):

@@ -14,10 +14,12 @@ from canter.settings import Natural, checked
 from canter.training.assembly import open_collector
 from canter.training.callbacks import Callbacks, Group
 from canter.training.checkpoints import Checkpoints
+from canter.training.env_handle import TrainingEnvs
 from canter.training.evaluator import (
     NEEDS_OWN_ENV,
     Evaluator,
     History,
+    evaluation_inspector,
     shares_env,
     wanted_from_the_start,
 )
@@ -58,16 +60,22 @@ class Run:
         origin = {"algorithm": self.plan.algorithm.name(), "env": env, "steps": collector.steps}
         if notes := collector.policy_notes():
             origin["notes"] = notes
-        return Policy(collector.actor, weights, origin)
+        return Policy(collector.policy_actor, weights, origin)
 
     def evaluator(self, env: Any = None, episodes: int | None = None) -> Evaluator:
         plan = self.plan
+        if isinstance(env, TrainingEnvs) and self.collector.envs:
+            return Evaluator(
+                self.collector.envs, episodes or plan.run.eval_episodes, plan.run.seed or 0
+            )
         config = plan.eval_env or plan.env if env is None else EnvConfig.of(env)
         if shares_env(plan, config):
             raise ConfigError(f"{NEEDS_OWN_ENV}.")
         run, episodes = plan.run, episodes or plan.run.eval_episodes
         width = episodes if plan.compiled else run.n_envs
-        evaluator = Evaluator(config, episodes, run.seed or 0, width, run.placement)
+        evaluator = Evaluator(
+            evaluation_inspector(plan.inspector, config), episodes, run.seed or 0, width
+        )
         self.resources.callback(evaluator.close)
         evaluator.check(self.policy)
         return evaluator
@@ -79,6 +87,8 @@ class Run:
         self.require_open()
         group = Group(self._infos if self.plan.run.log_infos else None, callbacks)
         if group.needs_evaluation and not self._evaluate:
+            if self.plan.spares_its_env:
+                self.plan = self.plan.with_settings(eval_freq=None)
             if self.plan.run.eval_freq == 0:
                 raise ConfigError("these callbacks need evaluations, but eval_freq is 0.")
             self._evaluate = self.evaluator()

@@ -12,7 +12,8 @@ from canter.errors import CheckpointError, ConfigError, blaming
 from canter.networks.network import MODULE_ROLES
 from canter.spaces import describe
 from canter.training.checkpoint_file import CheckpointFile
-from canter.training.plan import Plan, make_plan, split_settings
+from canter.training.plan import Plan, make_plan
+from canter.training.run_settings import split_settings
 
 
 def require_run(folder: Path) -> None:
@@ -32,8 +33,10 @@ def newest_checkpoint(folder: Path) -> CheckpointFile | None:
     return None
 
 
-def saved_plan(folder: Path, env: Any, eval_env: Any, changes: Mapping[str, Any]) -> Plan:
-    """No preset applies: the config has every setting."""
+def saved_plan(
+    folder: Path, env: Any, eval_env: Any, changes: Mapping[str, Any], **options: Any
+) -> Plan:
+    """No preset applies: the config has every setting. `options` are those of `make_plan`."""
     path = folder / runs.CONFIG
     settings = runs.read_config(path)
     copies = [folder / runs.adviser_name(n) for n in range(len(settings.get("advisers") or ()))]
@@ -48,7 +51,9 @@ def saved_plan(folder: Path, env: Any, eval_env: Any, changes: Mapping[str, Any]
     algorithm, run = split_settings(cls, settings | dict(changes))
     runs.announce_imports(env, eval_env)
     runs.network_modules(vars(algorithm))
-    return make_plan(algorithm, env, vars(run), eval_env)
+    if run.action_masks is not None:
+        options["masked"] = None
+    return make_plan(algorithm, env, vars(run), eval_env, **options)
 
 
 def saved_env(section: Any, given: Any) -> EnvConfig:
@@ -70,7 +75,9 @@ def fixed_facts(plan: Plan) -> dict[str, Any]:
         "the action space": describe(task.actions.space),
         "action_masks": task.masked,
         "the checksums of the advisers": [adviser.checksum for adviser in task.advisers],
-    } | {name: run[name] for name in ("n_envs", "seed", "normalize", "eval_episodes")}
+    }
+    fixed = "n_envs", "seed", "normalize", "robust_normalize", "image_axes", "eval_episodes"
+    facts |= {name: run[name] for name in fixed}
     for field in dataclasses.fields(algorithm):
         value = settings[field.name]
         if field.name not in MODULE_ROLES and (

@@ -20,6 +20,7 @@ from canter.training.collector import Collector
 
 REPLAY = "learned.stored."
 """What the names of replay's arrays start with."""
+_OFFSETS = "normalizer.offsets."
 _OF_THE_MOMENT = "cycles", "key_data", "normalizer.running_return", "learned.memory"
 _CRITIC_STEPS, _GENTLE_RATE = 10_000, 1e-4
 _LEAST_COUNT = 1_000_000
@@ -29,16 +30,22 @@ to move fast, they would change what the actor does even while it is held still.
 
 
 def get_state(collector: Collector, *, replay: bool) -> dict[str, np.ndarray]:
+    offsets = {f"{_OFFSETS}{leaf}": x for leaf, x in (collector.offsets or {}).items()}
     return {
         name: np.array(array, order="C")
-        for name, array in named_arrays(collector.arrays()["run"]).items()
+        for name, array in (named_arrays(collector.arrays()["run"]) | offsets).items()
         if name not in _OF_THE_MOMENT and (replay or not name.startswith(REPLAY))
     }
 
 
 def set_state(collector: Collector, arrays: Mapping[str, Any], steps: int, seed: int) -> None:
     state = collector.arrays()["run"]
-    named = named_arrays(state)
+    named, shapes = named_arrays(state), collector.task.observations.shapes
+    leaves = {f"{_OFFSETS}{leaf}": leaf for leaf in collector.task.preprocessor.normalized}
+    offsets = {
+        n: np.reshape(arrays[x], shapes[n]).astype(float) for x, n in leaves.items() if x in arrays
+    }
+    arrays = {name: array for name, array in arrays.items() if name not in leaves}
     for name, array in arrays.items():
         if name not in named:
             raise unknown("array", name, named, "this agent")
@@ -54,6 +61,8 @@ def set_state(collector: Collector, arrays: Mapping[str, Any], steps: int, seed:
     }
     named |= {name: np.array(array, named[name].dtype) for name, array in given.items()}
     collector.begin(jax.tree.unflatten(jax.tree.structure(state), list(named.values())), seed)
+    if offsets or any(name.startswith("normalizer.observations.") for name in arrays):
+        collector.set_offsets(offsets)
 
 
 def freeze(collector: Collector, policy: Policy) -> Policy:
@@ -100,6 +109,8 @@ def preset_for(
         **preset,
         **own,
         "normalize": {"observations": actor.preprocessor.normalize, "rewards": rewards},
+        "robust_normalize": actor.preprocessor.robust,
+        "image_axes": actor.preprocessor.image_axes,
         "clip_observations": actor.preprocessor.limit,
         "advisers": [Policy(each.actor, each.weights, {}) for each in actor.preprocessor.advisers],
     }
@@ -126,13 +137,17 @@ def start_from(collector: Collector, policy: Policy, seed: int) -> None:
             raise ConfigError(f"the policy's critic is {critic}, and the agent's {form}.")
         for name, view in views.items():
             view[...] = policy.weights[name]
+    statistics = state.normalizer.observations
+    count = max(policy.origin.get("steps", 0), _LEAST_COUNT)
     for leaf, (mean, scale) in task.preprocessor.normalized.items():
-        moments = state.normalizer.observations[leaf]
-        moments.count[...] = max(policy.origin.get("steps", 0), _LEAST_COUNT)
-        moments.mean[:] = policy.weights[mean]
-        moments.variance[:] = np.maximum(policy.weights[scale].astype(float) ** -2 - 1e-8, 0)
+        statistics[leaf] = statistics[leaf].standing_for(
+            policy.weights[mean], policy.weights[scale], count
+        )
     arrays = {name: x for name, x in named_arrays(state).items() if not name.startswith(REPLAY)}
-    set_state(collector, arrays, 0, seed)
+    offsets = policy.actor.preprocessor.offsets
+    if offsets and collector.envs is None:
+        raise ConfigError("this policy needs float64 observations. Set backend='serial'.")
+    set_state(collector, arrays | {f"{_OFFSETS}{n}": x for n, x in offsets.items()}, 0, seed)
 
 
 def _form(actor: Any) -> dict[str, Any]:
@@ -142,6 +157,7 @@ def _form(actor: Any) -> dict[str, Any]:
         "net_arch": architecture.hidden,
         "activation_fn": architecture.activation if architecture.hidden else None,
         "normalize": bool(preprocessor.normalized),
+        "reading of images": (preprocessor.images, preprocessor.shapes),
         "clip_observations": preprocessor.limit if preprocessor.normalized else None,
         "advisers": [adviser.checksum for adviser in preprocessor.advisers],
         **actor.options,

@@ -10,7 +10,7 @@ from canter.errors import ConfigError
 from canter.fields import Choice
 from canter.schedules import Linear
 from canter.settings import Settings, merged, nested
-from canter.training.plan import RunSettings, split_settings
+from canter.training.run_settings import RunSettings, split_settings
 
 Changes = Mapping[str, Any]
 """Plain data, by names such as `gamma`, `action_noise.sigma` or `env.kwargs.g`."""

@@ -13,13 +13,27 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 from canter import runs
+from canter.algorithms.interface import Algorithm
 from canter.errors import ConfigError
 from canter.files import read_yaml, remove_drafts, write_yaml
+from canter.networks.network import MODULE_ROLES
+from canter.training.run_settings import RunSettings
 from canter.tuning.options import StudySettings
 
 FORMAT_VERSION = 1
 DEFINITION, JOURNAL = "study.yaml", "study.log"
 _KEY = "canter"
+_ADDED = {"robust_normalize": False}
+"""Settings that studies of format 1 may lack, with the values that those ran under."""
+
+
+def earlier_preset(folder: Path | None, algorithm: type[Algorithm]) -> dict[str, Any]:
+    """The starting settings of a study from before `robust_normalize`, when the presets changed."""
+    saved = read_yaml(folder / DEFINITION) if folder and (folder / DEFINITION).is_file() else {}
+    if saved.get("algorithm") != algorithm.name() or _ADDED.keys() <= saved.keys():
+        return {}
+    names = {*algorithm.names(), *RunSettings.names()} - {"seed", *MODULE_ROLES}
+    return _ADDED | {name: value for name, value in saved.items() if name in names}
 
 
 def find_folder(root: Path, env_name: str, definition: dict[str, Any]) -> Path:
@@ -96,7 +110,7 @@ def _require_same(saved: dict[str, Any], definition: dict[str, Any], where: obje
             f"{FORMAT_VERSION}."
         )
     for name, value in definition.items():
-        if (before := saved.get(name, value)) != value:
+        if (before := (_ADDED | saved).get(name, value)) != value:
             if isinstance(value, dict) and isinstance(before, dict):
                 key = next(k for k in (*value, *before) if value.get(k, ...) != before.get(k, ...))
                 name, value, before = f"{name}.{key}", value.get(key), before.get(key)

@@ -14,6 +14,7 @@ from typing import Any
 
 import optuna
 
+from canter.algorithms import find_algorithm
 from canter.algorithms.interface import Algorithm
 from canter.envs.config import EnvConfig, without_text
 from canter.errors import ConfigError, DivergedError, blaming
@@ -68,11 +69,17 @@ class Study:
         held: Mapping[str, Any],
         space: Any,
         options: StudySettings,
+        folder: Path | None = None,
     ) -> None:
+        """`folder` is where it will be run, if that is known."""
         prepare_jax()
         self.options = options
+        path = Path(space) if isinstance(space, str | os.PathLike) else None
+        space = read_yaml(path) if path else space
         given = {**settings, "seed": settings.get("seed") or 0}
-        self.plan = plan = make_plan(algorithm, env, given, eval_env)
+        if isinstance(algorithm, str):
+            given = storage.earlier_preset(folder, find_algorithm(algorithm)) | given
+        self.plan = plan = make_plan(algorithm, env, given, eval_env, evaluated=True)
         if plan.run.steps is None:
             raise ConfigError(
                 "these settings have no length, so tuning needs steps for each trial."
@@ -85,8 +92,6 @@ class Study:
                 )
         self.steps, self.seed = plan.run.steps, plan.run.seed or 0
         self.start = Start(plan.algorithm, plan.run, plan.env, plan.eval_env)
-        path = Path(space) if isinstance(space, str | os.PathLike) else None
-        space = read_yaml(path) if path else space
         with blaming(path):
             self.space = Space(self.start, default_space(plan), space, held)
 
@@ -140,9 +145,12 @@ class Study:
         local = (
             processes_that_fit(plan, max(width, options.seeds)) if device.platform == "cpu" else 1
         )
+        inspection = plan.inspector.inspect(1)
+        if plan.run.n_envs == 1 and inspection.trial and inspection.trial.single:
+            local = 1
         useful = max(options.trials * options.seeds, options.finalists * options.final_seeds)
         make = functools.partial(
-            Trainer, self.start, width, options.target, compiled=bool(plan.compiled)
+            Trainer, self.start, inspection, width, options.target, compiled=bool(plan.compiled)
         )
         pool = open_pool(make, options.jobs, ray, useful=useful, local=local)
         closing.callback(pool.close)

@@ -1,13 +1,17 @@
 """What a worker does for a study: train runs to a number of steps, and score them."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from canter.errors import ConfigError, DivergedError
+from canter.envs.inspection import Inspection
+from canter.errors import ConfigError, CopyError, DivergedError
 from canter.evaluation import Evaluation
 from canter.policy import Policy
 from canter.training.agent import Agent, learn_together
+from canter.training.plan import Plan, make_plan
+from canter.training.runtime import prepare_jax
 from canter.tuning.race import Race
 from canter.tuning.start import Changes, Start
 
@@ -32,7 +36,10 @@ class _Run:
 class Trainer:
     """It lives as long as the study, and so do the programs that it has compiled."""
 
-    def __init__(self, start: Start, width: int, target: float | None, *, compiled: bool) -> None:
+    def __init__(
+        self, start: Start, known: Inspection, width: int, target: float | None, *, compiled: bool
+    ) -> None:
+        self._known, self._has_spoken = known, False
         self._start, self._width, self._target, self._compiled = start, width, target, compiled
         self._runs: dict[RunKey, _Run] = {}
 
@@ -80,12 +87,20 @@ class Trainer:
     def _open(self, key: RunKey, changes: Changes) -> None:
         own = self._start.changed(changes)
         settings: dict[str, Any] = vars(own.run) | {"seed": key[1], "eval_freq": 0}
-        if self._compiled and not any(name.partition(".")[0] == "env" for name in changes):
+        same_env = not any(name.partition(".")[0] == "env" for name in changes)
+        if self._compiled and same_env:
             settings["backend"] = "compiled"  # The study has said so once.
         race = None if self._target is None else Race(self._target, own.run.steps or 1)
-        agent = Agent(own.algorithm, own.env, eval_env=own.eval_env, **settings)
+        prepare_jax()
+        with contextlib.ExitStack() as resources:
+            options: Any = {"resources": resources, "known": self._known if same_env else None}
+            plan = make_plan(
+                own.algorithm, own.env, settings, own.eval_env, evaluated=True, **options
+            )
+            plan.inspector.quiet = same_env and self._has_spoken
+            agent, self._has_spoken = Agent.from_plan(plan, resources), True
         try:
-            self._runs[key] = _Run(agent, agent.evaluator(), race)
+            self._runs[key] = _Run(agent, _evaluator(agent, plan), race)
         except BaseException:
             agent.close()
             raise
@@ -97,3 +112,13 @@ class Trainer:
 
     def close(self) -> None:
         self._close(list(self._runs))
+
+
+def _evaluator(agent: Agent, plan: Plan) -> Callable[[Policy], Evaluation]:
+    """An env of which only one copy may exist is scored on that, between stretches of training."""
+    try:
+        return agent.evaluator()
+    except CopyError:
+        if plan.run.n_envs > 1 or plan.eval_env or plan.env.eval_kwargs:
+            raise
+        return agent.evaluator(agent.envs)

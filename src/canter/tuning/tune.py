@@ -44,5 +44,6 @@ def tune(
     with needs_extra("Tuning", "tune"):
         from canter.tuning.study import Study
     own = {name: settings.pop(name) for name in StudySettings.names() if name in settings}
-    study = Study(algorithm, env, eval_env, settings, settings, space, StudySettings(**own))
-    return study.run(out if out is None else Path(out), storage, ray, on_trial or (lambda _: None))
+    folder = None if out is None else Path(out).absolute()
+    study = Study(algorithm, env, eval_env, settings, settings, space, StudySettings(**own), folder)
+    return study.run(folder, storage, ray, on_trial or (lambda _: None))

@@ -17,7 +17,7 @@ import cloudpickle
 _SLOT = 1 << 16
 """Each side writes to a slot of its own. A longer message goes into the file behind both."""
 _HEADER = 64
-_COUNT, _LENGTH, _ASLEEP = range(3)
+_COUNT, _LENGTH, _ASLEEP, _CROWDED = range(4)
 _SPIN_SECONDS = 0.002
 """Waking a sleeping process costs more than a light env's step, so a wait starts awake."""
 _LOOKS = range(64)
@@ -52,6 +52,10 @@ class Channel:
         self._lock.release()
         self._lock.acquire()
 
+    def never_spin(self) -> None:
+        """For both ends, where there are more processes than cores."""
+        self._mine[_CROWDED] = self._theirs[_CROWDED] = 1
+
     @property
     def peer_asleep(self) -> bool:
         return bool(self._theirs[_ASLEEP])
@@ -79,7 +83,7 @@ class Channel:
                 if theirs[_COUNT] != received:
                     return True
             now = time.perf_counter()
-            if now > (deadline := deadline or now + _SPIN_SECONDS):
+            if theirs[_CROWDED] or now > (deadline := deadline or now + _SPIN_SECONDS):
                 return False
             os.sched_yield()
 

@@ -27,6 +27,15 @@ def usable_cores() -> int:
     return cores
 
 
+def times_waited() -> int:
+    """How often this thread, or outside Linux this process, has given up its core to wait."""
+    if os.name != "posix":
+        return 0
+    import resource
+
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
+
+
 def keep_off_this_core(pid: int) -> None:
     """Let a process run anywhere that this one may, except where this one is now.
 

@@ -1,6 +1,7 @@
 """A time limit on work in the main thread, whose envs cannot be killed as a worker's can."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -12,7 +13,13 @@ class _OutOfTime(BaseException):
 
 @contextlib.contextmanager
 def cut_short_after(seconds: float) -> Iterator[None]:
-    """Once the time is up, interrupt the main thread again and again until it leaves."""
+    """Once the time is up, interrupt the main thread again and again until it leaves.
+
+    No other thread can be interrupted, and nor can any on Windows.
+    """
+    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
     done = threading.Event()
 
     def interrupt(*_: object) -> None:

@@ -10,7 +10,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from canter.arrays import Leaves, all_finite, detached
 from canter.envs.monitor import SUCCESS, Episode
 from canter.envs.vector.interface import Envs, Step
+from canter.envs.vector.member import Start, Traits
 from canter.errors import ConfigError, EnvError
+from canter.spaces import same_but_for_ones
 
 
 class ForeignEnvs(Envs):
@@ -20,16 +22,17 @@ class ForeignEnvs(Envs):
     next-step mode, the step after an ending is marked as not valid, and nothing learns from it.
     """
 
-    backend = "external"
+    backend, can_rest = "external", False
 
-    def __init__(
-        self, envs: VectorEnv[Any, Any, Any], monitor_keys: Sequence[str], seed: int | None
-    ) -> None:
-        self.envs, self._first_seed = envs, seed
+    def __init__(self, envs: VectorEnv[Any, Any, Any], monitor_keys: Sequence[str]) -> None:
+        self.envs = envs
+        self.first_seed: int | None = None
         self._ready_made = envs.unwrapped
         self._episode_keys = (SUCCESS, *monitor_keys)
         self.metadata, self.render_mode = dict(envs.metadata), envs.render_mode
         self._set_spaces(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.traits = Traits(self.single_observation_space, self.single_action_space)
+        self.traits = self.traits._replace(metadata=self.metadata, render_mode=self.render_mode)
         # The attribute comes first: some vector envs share one metadata dict between instances.
         mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get(
             "autoreset_mode"
@@ -43,18 +46,23 @@ class ForeignEnvs(Envs):
         self._steps = 0
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        seed, self._first_seed = self._first_seed if seed is None else seed, None
+        seed, self.first_seed = self.first_seed if seed is None else seed, None
         chosen = (options or {}).get("reset_mask", slice(None))
         self._scores[chosen] = self._lengths[chosen] = self._ended[chosen] = 0
         self._count_reset()
         observation, info = self.envs.reset(seed=seed, options=detached(options))
         return self.observation_layout.join(self._leaves(observation)), detached(info)
 
-    def restart_with_infos(self, seeds: Sequence[int]) -> tuple[Leaves, dict[str, Any]]:
+    def _begin(self, starts: Sequence[Start]) -> tuple[Leaves, dict[str, Any]]:
         """Not every vector env takes a list of seeds, so the first stands for all."""
+        if any(start.options is not starts[0].options for start in starts):
+            raise ConfigError(
+                "a vector env made elsewhere resets all its envs with the same options. For "
+                "options of each episode's own, give an id, a class or a factory."
+            )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "EnvPool seeds are fixed")
-            observation, info = self.reset(seed=seeds[0])
+            observation, info = self.reset(seed=starts[0].seed, options=starts[0].options)
         return self.observation_layout.split(observation), info
 
     def advance_with_infos(self, actions: Leaves) -> tuple[Step, dict[str, Any]]:
@@ -77,8 +85,8 @@ class ForeignEnvs(Envs):
         self._steps += 1
         observation, reward, terminated, truncated, info = self.envs.step(actions)
         successor = observation = self._leaves(observation)
-        reward = np.array(reward, float)
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        reward = np.array(reward, float).reshape(self.num_envs)
+        terminated, truncated = np.array([terminated, truncated], bool).reshape(2, self.num_envs)
         valid = ~self._ended if self.idles else None
         self._ended = ended = terminated | truncated
         self._scores += reward if valid is None else reward * valid
@@ -105,7 +113,8 @@ class ForeignEnvs(Envs):
         for env in np.flatnonzero(ended):
             final = self.observation_layout.split(info["final_obs"][env])
             for leaf, value in zip(successor, final, strict=True):
-                leaf[env] = value
+                leaf[env] = np.reshape(value, leaf.shape[1:])
+        self._check_discrete(successor)
         return successor
 
     def _finish(self, ended: np.ndarray, info: dict[str, Any]) -> list[Episode]:
@@ -122,13 +131,22 @@ class ForeignEnvs(Envs):
     def _leaves(self, observation: Any) -> Leaves:
         layout = self.observation_layout
         leaves = tuple(map(np.array, layout.split(observation), layout.dtypes))
-        for leaf, shape in zip(leaves, layout.shapes, strict=True):
-            if leaf.shape != (self.num_envs, *shape):
+        shapes = [(self.num_envs, *shape) for shape in layout.shapes]
+        for leaf, shape in zip(leaves, shapes, strict=True):
+            if not same_but_for_ones(leaf.shape, shape):
                 raise EnvError(
                     f"the vector env gave observations of shape {leaf.shape} at step "
-                    f"{self._steps}; its spaces say {(self.num_envs, *shape)}."
+                    f"{self._steps}; its spaces say {shape}."
                 )
+        leaves = tuple(map(np.reshape, leaves, shapes))
+        self._check_discrete(leaves)
         return leaves
+
+    def _check_discrete(self, leaves: Leaves) -> None:
+        layout = self.observation_layout
+        for leaf in layout.ranges:
+            if outlier := layout.describe_outlier(leaf, leaves[leaf], "observation"):
+                raise EnvError(f"the vector env failed at step {self._steps}: {outlier}")
 
     def _check_finite(self, what: str, arrays: Sequence[np.ndarray]) -> None:
         for array in arrays:

@@ -12,7 +12,8 @@ from gymnasium.vector.utils import batch_space
 from canter.arrays import Leaves
 from canter.envs.monitor import Episode, Monitor
 from canter.envs.origins import Origin
-from canter.errors import ConfigError
+from canter.envs.vector.member import Start, Traits
+from canter.errors import ConfigError, brief
 from canter.spaces import Layout
 
 
@@ -41,12 +42,15 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
     """A Gymnasium vector env in same-step autoreset mode, with a leaner way in for learners."""
 
     backend: str
+    traits: Traits
+    can_rest: bool = True
+    """Whether an env can wait, unstepped and without a reset, while the others go on."""
     env_name: str | None = None
     time_limit: int | None = None
-    frame_stack: int = 1
     monitor: Monitor | None = None
     _ready_made: Any = None
     """The user's own env or vector env, which other `Envs` may be stepping too."""
+    _peeked: Any = None
 
     @property
     def resets(self) -> int:
@@ -70,11 +74,32 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
 
     def restart(self, seeds: Sequence[int]) -> Leaves:
         """Start a new episode in every env, each from its own seed."""
-        return self.restart_with_infos(seeds)[0]
+        return self.begin(list(map(Start, seeds)))[0]
 
-    def restart_with_infos(self, seeds: Sequence[int]) -> tuple[Leaves, dict[str, Any]]:
-        observation, infos = self.reset(seed=seeds)  # type: ignore[arg-type]
-        return self.observation_layout.split(observation), infos
+    def begin(self, starts: Sequence[Start]) -> tuple[Leaves, dict[str, Any]]:
+        """Start an episode in each of the first envs, with batched infos. Any others rest."""
+        peeked, self._peeked = self._peeked, None
+        if peeked and peeked[:2] == (list(starts), self.resets):
+            return peeked[2]
+        return self._begin(starts)
+
+    def peek(self, starts: Sequence[Start]) -> dict[str, Any]:
+        """The infos of a `begin` that is about to come, which then resets nothing again."""
+        result = self.begin(starts)
+        self._peeked = list(starts), self.resets, result
+        return result[1]
+
+    @abc.abstractmethod
+    def _begin(self, starts: Sequence[Start]) -> tuple[Leaves, dict[str, Any]]: ...
+
+    def enqueue(self, queues: Sequence[Sequence[Start]], *, whole_games: bool) -> None:
+        """Say which episodes each env plays after the one just begun. If it can, it then rests.
+
+        With `whole_games`, an ending that only a wrapper makes, as at a lost life, does not count.
+        """
+
+    def release(self) -> None:
+        """The episodes of `enqueue` are over. Whoever steps the envs next starts new ones."""
 
     def advance(self, actions: Leaves) -> Step:
         """`step`, where possible without the cost of batching infos."""
@@ -96,7 +121,9 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
         """Of each env's episode, if they are known."""
         return None
 
-    def replay(self, origins: Sequence[Origin], actions: Leaves, observation: Leaves) -> bool:
+    def replay(
+        self, origins: Sequence[Origin], actions: Leaves, observation: Leaves, *, masked: bool
+    ) -> bool:
         """Run each episode again with the last of `actions`, as (time, env), that it has taken.
 
         The result is whether every env then has its score and `observation` again.
@@ -104,7 +131,16 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
         return False
 
     def rest(self, envs: Sequence[int]) -> None:
-        """Say which envs need no stepping until the next call or restart. They may be stepped."""
+        """Say which envs need no stepping until they next begin an episode."""
+
+    @abc.abstractmethod
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def get_attr(self, name: str) -> Any: ...
+
+    @abc.abstractmethod
+    def set_attr(self, name: str, values: Any) -> None: ...
 
     def close_extras(self, **kwargs: Any) -> None:
         if self.monitor:
@@ -115,6 +151,38 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+class EnvsWrapper(Envs):
+    """Other envs, seen with other observations."""
+
+    def __init__(self, envs: Envs, observations: Space[Any]) -> None:
+        self._envs, self._ready_made = envs, envs._keeper
+        self.backend, self.time_limit, self.env_name = envs.backend, envs.time_limit, envs.env_name
+        self.can_rest = envs.can_rest
+        self.traits = envs.traits._replace(observation_space=observations)
+        self._set_spaces(envs.num_envs, observations, envs.single_action_space)
+
+    def enqueue(self, queues: Sequence[Sequence[Start]], *, whole_games: bool) -> None:
+        self._envs.enqueue(queues, whole_games=whole_games)
+
+    def release(self) -> None:
+        self._envs.release()
+
+    def rest(self, envs: Sequence[int]) -> None:
+        self._envs.rest(envs)
+
+    def scores_so_far(self) -> Sequence[float]:
+        return self._envs.scores_so_far()
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self._envs.call(name, *args, **kwargs)
+
+    def get_attr(self, name: str) -> Any:
+        return self._envs.get_attr(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        self._envs.set_attr(name, values)
 
 
 def checked_actions(layout: Layout, leaves: Sequence[Any], n_envs: int) -> Leaves:
@@ -129,6 +197,6 @@ def checked_actions(layout: Layout, leaves: Sequence[Any], n_envs: int) -> Leave
         action = given if given.dtype == dtype else given.astype(dtype)
         if action is not given and dtype.kind != "f" and (action != given).any():
             label = layout.label(index, "actions")
-            raise ConfigError(f"the {label} must be {dtype} integers, not {given}.")
+            raise ConfigError(f"the {label} must be {dtype} integers, not {brief(given)}.")
         actions.append(action)
     return tuple(actions)

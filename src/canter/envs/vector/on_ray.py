@@ -51,7 +51,7 @@ class _Host(cluster.Resident):
         rows = slice(block.indices.start, block.indices.stop)
         if method == "attach":
             memory = anonymous_file()
-            reply = worker.answer(block, method, (arguments[0], memory))
+            reply = worker.answer(block, method, (arguments[0], memory, *arguments[2:]))
             os.close(memory)
             self._attached = True
             return reply, []

@@ -29,7 +29,10 @@ _START_SECONDS = 60.0
 
 
 def launch(
-    module: str, descriptors: Sequence[int], shared: Sequence[int] = ()
+    module: str,
+    descriptors: Sequence[int],
+    shared: Sequence[int] = (),
+    directory: str | None = None,
 ) -> subprocess.Popen[bytes]:
     """Run `module.main(*descriptors, parent)` in a fresh interpreter, with `shared` open too.
 
@@ -40,6 +43,7 @@ def launch(
     return subprocess.Popen(
         [sys.executable, "-P", "-c", _PROGRAM, json.dumps(arguments)],
         stdin=subprocess.DEVNULL,
+        cwd=directory,
         pass_fds=(*descriptors, *shared),
         env=_ONE_THREAD | dict(os.environ),
         start_new_session=True,  # Ctrl-C is for the parent, which then closes the workers.
@@ -67,17 +71,28 @@ class Remote:
     """A block in a worker process."""
 
     def __init__(
-        self, indices: range, buffers: int, timeout: float | None, *, beside_parent: bool
+        self,
+        indices: range,
+        buffers: int,
+        timeout: float | None,
+        directory: str,
+        *,
+        beside_parent: bool,
+        crowded: bool,
     ) -> None:
-        self.indices, self._timeout, self._beside_parent = indices, timeout, beside_parent
+        """It is `crowded` if there are more processes than cores."""
+        self.indices, self._timeout = indices, timeout
+        self._beside_parent = beside_parent and not crowded
         self.position: np.ndarray | None = None
         their_reader, writer = os.pipe()
         reader, their_writer = os.pipe()
         theirs = their_reader, their_writer, anonymous_file()
         self._channel = Channel(reader, writer, theirs[2], parent=True)
         self._busy = True
+        if crowded:
+            self._channel.never_spin()
         try:
-            self.process = launch("canter.envs.vector.worker", theirs, [buffers])
+            self.process = launch("canter.envs.vector.worker", theirs, [buffers], directory)
         except BaseException:
             self._channel.close()
             raise

@@ -16,14 +16,17 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from canter.envs.build import Recipe
+from canter.envs.footprint import Footprint
+from canter.envs.mirror import assign
 from canter.envs.vector.block import Block
 from canter.envs.vector.channel import Channel, encode
-from canter.envs.vector.probe import probe
+from canter.envs.vector.failures import blaming_env
 from canter.errors import CanterError, ConfigError, EnvError
 
 CLOSE_SECONDS = 3.0
 """How long envs get to close before their process is killed."""
 _NOTHING = encode((True, None))
+Packed = tuple[bytes, dict[str, bytes]]
 
 
 class TransferError(ConfigError):
@@ -36,12 +39,13 @@ class TransferError(ConfigError):
             "Create that object inside the env, or use backend='serial'."
         )
 
+    @property
+    def cause(self) -> str:
+        """The message without its advice."""
+        return str(self).rpartition(". ")[0]
 
-class MismatchError(ConfigError):
-    """The env does other things in a worker than in the parent."""
 
-
-def pack(recipe: Any) -> tuple[bytes, dict[str, bytes]]:
+def pack(recipe: Any) -> Packed:
     """An object and the env registry, for a process that has imported none of the user's code."""
     registry = {}
     for env_id, spec in gymnasium.registry.items():
@@ -53,8 +57,12 @@ def pack(recipe: Any) -> tuple[bytes, dict[str, bytes]]:
                 deferred = functools.partial(_create, cloudpickle.dumps(creator))
                 spec = dataclasses.replace(spec, entry_point=deferred)
             registry[env_id] = cloudpickle.dumps(spec)
+    return pickled(recipe), registry
+
+
+def pickled(value: Any) -> bytes:
     try:
-        return cloudpickle.dumps(recipe), registry
+        return cloudpickle.dumps(value)
     except Exception as error:
         raise TransferError.caused_by(error) from error
 
@@ -68,26 +76,27 @@ def _create(pickled_creator: bytes, /, **kwargs: Any) -> Any:
     return creator(**kwargs)
 
 
-def unpack(pickled: bytes, registry: dict[str, bytes]) -> Any:
+def unpack(data: bytes, registry: dict[str, bytes]) -> Any:
     # Modules that are imported from here on register their ids a second time.
     warnings.filterwarnings("ignore", ".*Overriding environment")
     for env_id, spec in registry.items():
         with contextlib.suppress(Exception):
             gymnasium.registry[env_id] = pickle.loads(spec)
     try:
-        return pickle.loads(pickled)
+        return pickle.loads(data)
     except Exception as error:
         raise TransferError.caused_by(error) from error
 
 
-def open_block(packed: tuple[bytes, dict[str, bytes]], indices: range, expected: Any) -> Block:
-    recipe: Recipe = unpack(*packed)
-    if expected and probe(recipe, expected.steps).trace != expected:
-        raise MismatchError(
-            f"{recipe.config.name} behaves differently in a fresh process, so its envs run "
-            "serially. If this program changes a module or a class that the env reads, "
-            "do that in the env's initializer."
-        )
+def open_block(config: Packed, purpose: Any, indices: range, mirrored: bytes | None) -> Block:
+    """`purpose` is the rest of the recipe. `mirrored` has the env's classes, and the values that
+    the program has given their globals.
+    """
+    recipe = Recipe(unpack(*config), *purpose)
+    if mirrored:
+        classes, values = unpack(mirrored, {})
+        with blaming_env(indices.start, "while it was built"):
+            assign(Footprint([recipe.code, classes]), values)
     return Block(recipe, indices)
 
 

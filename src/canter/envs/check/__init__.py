@@ -1,0 +1,1 @@
+"""What `canter check` finds out about an env."""
