@@ -1,6 +1,7 @@
 """Small envs whose right answers are known. Workers import this module, so it avoids JAX."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
@@ -189,8 +190,6 @@ class Faulty(Constant):
                 reward = np.inf
             case "array reward":
                 reward = np.ones(2)
-            case "scalar observation":
-                observation = 0.5
             case "long observation":
                 observation = np.zeros(2)
             case "four values":
@@ -222,18 +221,12 @@ def initialize():
 
 
 class Slow(Constant):
-    """Worth a worker. It pays a class attribute, plus noise from the source that is named."""
-
-    pay = 1.0
-
-    def __init__(self, noise=None):
-        super().__init__()
-        self.noise = {"global": np.random.random, "clock": time.time, None: float}[noise]
+    """Worth a worker. It pays a number that an installed module holds."""
 
     def step(self, action):
         time.sleep(0.001)
         observation, _, *rest = super().step(action)
-        return observation, self.pay + self.noise(), *rest
+        return observation, math.tau, *rest
 
 
 class Film(gymnasium.Env):
@@ -331,12 +324,14 @@ class Recall(gymnasium.Env):
 class Paying(Constant):
     """One-step episodes that pay `pay`, or 9 on a `lucky` seed.
 
-    The first step that finds the file `fatal` removes it and kills its process.
+    The first step that finds the file `fatal` removes it and kills its process, unless that is
+    the one that is `spared`.
     """
 
-    def __init__(self, pay=0.0, lucky=(), fatal=None):
+    def __init__(self, pay=0.0, lucky=(), fatal=None, spared=None):
         super().__init__(length=1)
-        self.pay, self.lucky, self.fatal = pay, lucky, fatal
+        self.pay, self.lucky = pay, lucky
+        self.fatal = None if os.getpid() == spared else fatal
 
     def reset(self, *, seed=None, options=None):
         self.reward = 9 if seed in self.lucky else self.pay

@@ -156,7 +156,7 @@ def test_the_distribution_is_the_one_that_actions_are_drawn_from():
         peak - 0.5, abs=1e-4
     )
     assert policy.distribution([observation] * 2).probabilities.shape == (2, 3)
-    with pytest.raises(ConfigError, match="is not in Discrete"):
+    with pytest.raises(ConfigError, match="is 4, which is outside its space"):
         shown.log_prob((4, [150.0]))
 
 

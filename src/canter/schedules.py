@@ -62,8 +62,8 @@ def parse_schedule(name: str, value: Any) -> Schedule:
     """Read a number, a schedule, a mapping of its fields, or `lin_X` for a fall from X to 0."""
     if isinstance(value, Linear | Curve):
         return value
-    if isinstance(value, str) and value.startswith("lin_"):
-        return Linear(checked(name, value.removeprefix("lin_"), Positive))
+    if isinstance(value, str) and value.lower().startswith("lin_"):
+        return Linear(checked(name, value.lower().removeprefix("lin_"), Positive))
     if isinstance(value, Mapping) and {"start", "values"} & value.keys():
         kind: Any = Linear if "start" in value else Curve
         with blaming(name):

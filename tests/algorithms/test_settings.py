@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+import canter
 from canter import DQN, PPO, SAC, TD3, TQC, ConfigError, Hindsight, Linear, NormalNoise, Prioritized
 from canter.schedules import Clock
 
@@ -23,7 +24,7 @@ from canter.schedules import Clock
         (PPO, {"learning_rate": {"start": 1, "stop": 0}}, "learning_rate: unknown setting 'stop'"),
         (PPO, {"net_arch": [64, 0]}, r"net_arch\[1\]"),
         (PPO, {"net_arch": {"pi": [1], "qf": [1]}}, "unknown key 'qf'"),
-        (PPO, {"activation_fn": "ReLU"}, "Did you mean 'relu'"),
+        (PPO, {"activation_fn": "rellu"}, "Did you mean 'relu'"),
         (SAC, {"ent_coef": "automatic"}, "ent_coef cannot be"),
         (SAC, {"gradient_steps": -2}, "gradient_steps cannot be -2"),
         (SAC, {"train_freq": (1, "episodes")}, "train_freq cannot be"),
@@ -75,3 +76,17 @@ def test_settings_are_frozen_and_survive_plain_data(algorithm):
 )
 def test_a_schedule_spans_its_own_steps_or_the_run(schedule, expected):
     assert Clock(np.array(25.0), 100).value(schedule) == expected
+
+
+def test_names_are_taken_in_any_letter_case():
+    typed = {"activation_fn": "LeakyReLU", "encoder": "Flatten", "ent_coef": "Auto_0.1"}
+    typed |= {"target_entropy": "AUTO", "replay": "Prioritized", "train_freq": [2, "Step"]}
+    typed |= {"action_noise": {"kind": "OrnsteinUhlenbeck"}, "learning_rate": "Lin_1e-3"}
+    plain = {"activation_fn": "leaky_relu", "encoder": "flatten", "ent_coef": "auto_0.1"}
+    plain |= {"replay": "prioritized", "train_freq": 2}
+    plain |= {"action_noise": "ornstein_uhlenbeck", "learning_rate": "lin_1e-3"}
+    agent = canter.Agent("SAC", "Pendulum-v1", backend="Serial", device="CPU", **typed)
+    assert (
+        agent.algorithm == canter.Agent("sac", "Pendulum-v1", backend="serial", **plain).algorithm
+    )
+    assert agent.backend == "serial"

@@ -91,7 +91,23 @@ def test_atari_trains_on_lives_and_signs_but_scores_whole_games(tmp_path):
     assert sum(step[2][0] for step in steps[:length]) == 3
     assert score > 2 * sum(step[1][0] for step in steps[:length])
     game = monitored(tmp_path)[0]
-    assert (float(game["r"]), int(game["l"])) == (score, length)
+    assert (float(game["r"]), int(game["l"])) == (
+        score,
+        [*np.flatnonzero([x[2][0] for x in steps])][2] + 1,
+    )
+
+
+def test_atari_fires_after_a_lost_life_in_training_and_in_evaluation():
+    """Breakout waits for FIRE, which this player never presses."""
+    pytest.importorskip("ale_py")
+    env = "BreakoutNoFrameskip-v4"
+    assert canter.evaluate(lambda frames: 0, env, 3, seed=0).lengths.max() < 300
+    with canter.Sampler(env, lambda frames: 0, seed=0) as sampler:
+        segment = sampler.segment(300).of_env(0)
+    ends = np.flatnonzero(segment.terminated)
+    assert len(ends) >= 5
+    first_of_a_life = segment.observation[ends[0] + 1]
+    assert [frame.any() for frame in first_of_a_life] == [False, False, False, True]
 
 
 @pytest.mark.parametrize(

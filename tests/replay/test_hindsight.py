@@ -128,7 +128,8 @@ def test_the_envs_own_functions_are_used_whether_or_not_they_take_batches(ready_
     config = EnvConfig(Bits, reward_scale=3)
     if ready_made:
         config = EnvConfig(gymnasium.vector.SyncVectorEnv([Bits] * 2))
-    with Goals(config) as goals:
+    with canter.make_vec(config) as envs:
+        goals = Goals(envs, config)
         for _ in range(2):
             reward, terminated = goals(np.eye(8)[[0, 1, 2]], np.eye(8)[[0, 0, 2]])
             assert reward.tolist() == [0, -1 if ready_made else -3, 0]
@@ -161,7 +162,7 @@ class NoFunction(gymnasium.Env):
 )
 def test_an_env_that_cannot_be_relabelled_is_refused(env, error, reason):
     with pytest.raises(error, match=reason):
-        Agent(LEARNER, env)
+        Agent(LEARNER, env).learn(8)
 
 
 def test_new_goals_are_not_clipped_where_the_real_goal_never_changes():

@@ -154,7 +154,7 @@ def test_atari_frames_stack_as_those_of_canter_do():
 
 
 def test_check_env_raises_on_a_problem_and_warns_of_the_rest():
-    with pytest.warns(UserWarning, match="no time limit"):
+    with pytest.warns(UserWarning, match="the reward never varied"):
         sb3.check_env(Counting())
     with pytest.raises(AssertionError, match="outside its space"):
         sb3.check_env(Counting(12))

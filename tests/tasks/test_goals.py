@@ -22,7 +22,8 @@ def test_shifted_rewards_and_early_endings_reach_hindsight_too():
     assert episode.terminated[-1]
     result = canter.evaluate(toward, env, 3, seed=0)
     assert (result.success_rate, result.returns.tolist()) == (1, (1 - result.lengths).tolist())
-    with Goals(env) as goals:
+    with canter.make_vec(env) as envs:
+        goals = Goals(envs, env)
         np.testing.assert_equal(goals(np.zeros((2, 2)), np.eye(2) * [0, 1]), ([1, 0], [1, 0]))
 
 

@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import gc
+import os
 import shutil
 import wsgiref.util
 
@@ -124,7 +125,7 @@ def test_300_trials_leave_no_env_and_flat_memory_and_descriptors():
 
 def test_of_four_workers_one_is_killed_and_a_restart_finishes_twenty(tmp_path):
     options = {"seeds": 1, "out": tmp_path / "study", "pruner": "none"}
-    env = EnvConfig(Paying, kwargs={"fatal": str(tmp_path / "fatal")})
+    env = EnvConfig(Paying, kwargs={"fatal": str(tmp_path / "fatal"), "spared": os.getpid()})
     (tmp_path / "fatal").touch()
     first = tune(env, jobs=4, trials=8, **options).trials
     trials = tune(env, trials=20, **options).trials

@@ -171,7 +171,9 @@ class Footprint:
             if use.scope == "closure" and name in cells and cells[name] != types.CellType():
                 label = f"{module}.{code.co_qualname.rpartition('.<locals>')[0]}.{name}"
                 value = self._bind(label, cells[name], name)
-            elif use.scope == "global" and (name in function.__globals__ or use.assigns):
+            elif use.scope == "global" and (
+                name in function.__globals__ or (use.assigns and len(use.names) == 1)
+            ):
                 value = self._bind(label := f"{module}.{name}", function.__globals__, name)
             elif use.scope == "import":
                 value = sys.modules.get(name)

@@ -16,7 +16,7 @@ from canter.envs.mirror import Mirror
 from canter.envs.trial import Trial
 from canter.envs.vector import worker
 from canter.envs.vector.blocks import BlockEnvs, Briefing, Crew
-from canter.envs.vector.failures import blaming_env
+from canter.envs.vector.failures import blaming_env, same_instance_error
 from canter.envs.vector.foreign import ForeignEnvs
 from canter.envs.vector.interface import Envs
 from canter.envs.vector.masks import gives_masks
@@ -206,6 +206,17 @@ class Inspector:
             if first.resets or not first.local:
                 self.close()
 
+    def refuse_shared_instance(self) -> None:
+        """Blocks of one env cannot see for themselves that a factory hands out one instance."""
+        if isinstance(self.recipe.config.id, str | type):
+            return
+        seen = []
+        for _ in range(2):
+            seen += [env.unwrapped for env in getattr(self.first, "local_envs", ())]
+            self.close()
+        if len(set(map(id, seen))) < len(seen):
+            raise same_instance_error(self.recipe.config.name)
+
     def gives_masks(self, starts: Sequence[Start]) -> bool:
         """`starts` are the run's first, which an env that was not tried is not reset for twice."""
         found = self._known and self._known.trial
@@ -214,8 +225,9 @@ class Inspector:
         return gives_masks(self.first, starts)
 
     def close(self) -> None:
-        if (first := self.take_first()) and not isinstance(self.recipe.config.id, VectorEnv):
-            first.close()
+        first = self.take_first()
+        if isinstance(first, BlockEnvs) and first is not self.recipe.config.id:
+            first.discard()
 
     def __enter__(self) -> Self:
         return self

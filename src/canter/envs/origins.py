@@ -5,6 +5,7 @@ reset with the same generators, and given the same actions, does the same again.
 """
 
 import random
+from collections.abc import KeysView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,9 @@ class Lasting:
             names = [name for name, x in vars(layer).items() if _has_state(x)]
             names += [_OWN] * hasattr(layer, "get_lasting_state")
             self._places |= {f"{depth}.{name}": (layer, name) for name in names}
+
+    def keys(self) -> KeysView[str]:
+        return self._places.keys()
 
     def get(self) -> dict[str, Any]:
         return {key: _get(*place) for key, place in self._places.items()}

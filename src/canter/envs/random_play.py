@@ -21,7 +21,7 @@ from canter.envs.vector.member import Start
 from canter.spaces import random_allowed
 
 _POOL = 64
-"""Actions are picked from this many samples, since a sample costs more than a light step."""
+"""Actions are at first picked from this many samples, each of which costs more than a step."""
 
 
 class RandomPlay:
@@ -47,7 +47,7 @@ class RandomPlay:
         self._entropy, self._masks, self._on_call = random.Random(entropy), masks, on_call
         self._generators = [[each, generator_state(each)] for each in generators]
         with self._in_isolation():
-            self.envs = BlockEnvs(source, 1) if isinstance(source, Recipe) else source
+            self.envs = source if isinstance(source, BlockEnvs) else BlockEnvs(source, 1)
         self.env = self.envs.local_envs[0]
         self.masked = False
         self.timings: list[tuple[float, float]] = []
@@ -71,7 +71,7 @@ class RandomPlay:
         space.seed(seed)
         self._space, self._rng = space, np.random.default_rng(seed)
         self._pool: dict[int, Leaves] = {}
-        self._picks = random.Random(seed)
+        self._picks, self._steps = random.Random(seed), 0
         with self._in_isolation():
             self.masked = self._masks and gives_masks(self.envs, starts)
             self._stepped: Envs = MaskedEnvs(self.envs) if self.masked else self.envs
@@ -79,7 +79,8 @@ class RandomPlay:
         return self._observation
 
     def step(self) -> Step:
-        layout, pick = self.envs.action_layout, self._picks.randrange(_POOL)
+        layout, pick = self.envs.action_layout, self._picks.randrange(_POOL + self._steps // 8)
+        self._steps += 1
         if pick not in self._pool:
             self._pool[pick] = tuple(np.array([x]) for x in layout.split(self._space.sample()))
         action = self._pool[pick]
@@ -114,8 +115,7 @@ class RandomPlay:
             set_generator_state(generator, state)
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):  # It is only a trial copy.
-            self.envs.close()
+        self.envs.discard()
 
 
 def _own_spaces(env: Any, seed: int) -> None:

@@ -96,8 +96,7 @@ class Comparison:
         masks: bool = True,
         on_call: Callable[[], Any] = lambda: None,
     ) -> None:
-        self._recipe, self._first = dataclasses.replace(recipe, seed=0), first
-        self._neighbour = neighbour and dataclasses.replace(neighbour, seed=1)
+        self._recipe, self._first, self._neighbour = recipe, first, neighbour
         self._options: dict[str, Any] = {"masks": masks, "on_call": on_call}
         self._copies, self._failed_alone = contextlib.ExitStack(), False
         self._trial = Trial(conflict="its copies took too long to compare", unseeded="it is slow")
@@ -119,6 +118,7 @@ class Comparison:
         self._trial = dataclasses.replace(self._trial, **facts)
 
     def _copy(self, source: Recipe | BlockEnvs, entropy: int) -> RandomPlay:
+        source = _seeded(source, entropy) if isinstance(source, Recipe) else source
         play = RandomPlay(source, entropy, self._generators, **self._options)
         self._copies.callback(play.close)
         return play
@@ -227,6 +227,11 @@ class Comparison:
         return False
 
 
+def _seeded(recipe: Recipe, entropy: int) -> Recipe:
+    """With a seed that is not the run's, so that copies differ if their constructor draws."""
+    return dataclasses.replace(recipe, seed=2**64 + entropy)
+
+
 def _turns(neighbour: RandomPlay, count: int) -> Iterator[None]:
     """Its doings before each of `count` steps. It acts less often later on, to save time."""
     neighbour.begin(1)
@@ -270,7 +275,7 @@ def compare_in_worker(block: Block, neighbour: Recipe | None, masks: bool) -> Tr
 
 def repeats_in_worker(block: Block, trace: tuple[int, ...], masks: bool) -> bool:
     """Whether a fresh copy in the block's process starts as the trial's did in the program's."""
-    build = functools.partial(RandomPlay, dataclasses.replace(block.recipe, seed=0), masks=masks)
+    build = functools.partial(RandomPlay, _seeded(block.recipe, 0), masks=masks)
     with contextlib.suppress(EnvError), contextlib.closing(build()) as play:
         return digest(*play.begin(0)) == trace[0] and all(
             step_digest(play.step()) == expected for expected in trace[1:]

@@ -185,7 +185,8 @@ class HostCollector(Collector):
         )
 
     def _refuse_late_mask(self, infos: dict[str, Any]) -> None:
-        if self.expects_no_mask and self.task.decoder.choices and MASK in infos:
+        given = MASK in infos or MASK in infos.get("final_info", ())
+        if given and self.expects_no_mask and self.task.decoder.choices:
             raise EnvError(f"the env failed on reset: {LATE_MASK}")
         self.expects_no_mask = False
 

@@ -32,6 +32,11 @@ from canter.training.run_settings import RunSettings, split_settings
 from canter.training.transfer import preset_for
 
 MAX_ROLLOUT_STEPS = 2**27
+_NO_EVALUATIONS = (
+    "With n_envs=1, no second copy of %s is built, so this run has no evaluations and no best "
+    "policy. Set eval_freq to have them."
+)
+_log = logging.getLogger("canter")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +51,9 @@ class Plan:
     eval_env: EnvConfig | None
     inspector: Inspector
     spares_its_env: bool = False
-    """Whether `eval_freq` is 0 only so that no second copy of the env is built."""
+    """Whether the user has asked for one env, and not for evaluations, which need another."""
+    evaluations_left_out: bool = False
+    """Whether `eval_freq` is 0 only for that reason."""
 
     def config(self) -> dict[str, Any]:
         return config_of(self.algorithm.name(), [self.run, self.algorithm], self.env, self.eval_env)
@@ -79,7 +86,7 @@ def make_plan(
     Args:
         resources: Keeps the copy that was inspected open, for the run to train on.
         has_folder: Whether the run has one, and so is evaluated by default.
-        evaluated: Whether it will be evaluated whatever its settings are.
+        evaluated: Whether it will be scored whatever `eval_freq` is, as in tuning.
         masked: Whether the run has used action masks so far, if it is resumed.
         known: The inspection of the same env.
     """
@@ -112,9 +119,12 @@ def make_plan(
                 before, n_envs, settings
             )
         chosen, run = split_settings(cls, defaults | settings | {"n_envs": n_envs, "seed": seed})
-        spares = has_folder and _wants_one_copy(inspector, settings, eval_config)
-        run = dataclasses.replace(run, eval_freq=0) if spares else run
-        evaluated |= bool(run.eval_freq or (has_folder and run.eval_freq is None))
+        spares, left_out = _wants_one_copy(inspector, settings, eval_config), False
+        if spares and has_folder and "eval_freq" not in settings:
+            _log.warning(_NO_EVALUATIONS, config.name)
+            run, left_out = dataclasses.replace(run, eval_freq=0), True
+        by_default = has_folder and run.eval_freq is None
+        evaluated = bool(run.eval_freq or by_default or (evaluated and not spares))
         compiled = compiled_form(config, run)
         inspection = inspector.inspect(1 if compiled else n_envs + (evaluated and not eval_config))
         if inspection.trial and inspection.trial.error:
@@ -124,7 +134,9 @@ def make_plan(
         if compiled:
             inspector.close()
     chosen, task = _fit(chosen, run, inspection, config, compiled, advisers, masked=masked)
-    return Plan(chosen, config, run, task, compiled, preset, eval_config, inspector, spares)
+    return Plan(
+        chosen, config, run, task, compiled, preset, eval_config, inspector, spares, left_out
+    )
 
 
 def _preset(algorithm: type[Algorithm], inspector: Inspector) -> tuple[str, dict[str, Any]]:
@@ -138,24 +150,16 @@ def _preset(algorithm: type[Algorithm], inspector: Inspector) -> tuple[str, dict
 
 
 def _wants_one_copy(inspector: Inspector, settings: Mapping[str, Any], eval_env: Any) -> bool:
-    """Whether the user has asked for one env, and not for evaluations, which need another."""
     config = inspector.recipe.config
-    asked = "eval_freq" in settings or eval_env or config.eval_kwargs
     alone = checked("n_envs", settings.get("n_envs", 0), int) == 1
-    if asked or not alone or config.is_instance or inspector.standard:
-        return False
-    logging.getLogger("canter").warning(
-        "With n_envs=1, no second copy of %s is built, so this run has no evaluations and no best "
-        "policy. Set eval_freq to have them.",
-        config.name,
-    )
-    return True
+    asked = checked("eval_freq", settings.get("eval_freq"), int | None) or eval_env
+    return alone and not (asked or config.eval_kwargs or config.is_instance or inspector.standard)
 
 
 def first_starts(inspector: Inspector, seed: int) -> list[Start]:
     """Of the episodes with which a run begins, in the envs that the inspector has."""
     count = getattr(inspector.recipe.config.id, "num_envs", 1)
-    return list(map(Start, env_seeds(seed, Stream.TRAINING_ENVS, count)))
+    return list(map(Start, env_seeds(seed, Stream.TRAINING_ENVS, count, 0)))
 
 
 def uses_masks(inspector: Inspector, setting: bool | None, starts: list[Start]) -> bool:

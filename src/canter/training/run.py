@@ -87,7 +87,7 @@ class Run:
         self.require_open()
         group = Group(self._infos if self.plan.run.log_infos else None, callbacks)
         if group.needs_evaluation and not self._evaluate:
-            if self.plan.spares_its_env:
+            if self.plan.evaluations_left_out:
                 self.plan = self.plan.with_settings(eval_freq=None)
             if self.plan.run.eval_freq == 0:
                 raise ConfigError("these callbacks need evaluations, but eval_freq is 0.")

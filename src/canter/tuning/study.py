@@ -146,11 +146,16 @@ class Study:
             processes_that_fit(plan, max(width, options.seeds)) if device.platform == "cpu" else 1
         )
         inspection = plan.inspector.inspect(1)
-        if plan.run.n_envs == 1 and inspection.trial and inspection.trial.single:
-            local = 1
+        local = 1 if plan.spares_its_env else local
         useful = max(options.trials * options.seeds, options.finalists * options.final_seeds)
         make = functools.partial(
-            Trainer, self.start, inspection, width, options.target, compiled=bool(plan.compiled)
+            Trainer,
+            self.start,
+            inspection,
+            width,
+            options.target,
+            compiled=bool(plan.compiled),
+            one_copy=plan.spares_its_env,
         )
         pool = open_pool(make, options.jobs, ray, useful=useful, local=local)
         closing.callback(pool.close)

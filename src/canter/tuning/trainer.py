@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from canter.envs.inspection import Inspection
-from canter.errors import ConfigError, CopyError, DivergedError
+from canter.errors import ConfigError, DivergedError
 from canter.evaluation import Evaluation
 from canter.policy import Policy
 from canter.training.agent import Agent, learn_together
-from canter.training.plan import Plan, make_plan
+from canter.training.plan import make_plan
 from canter.training.runtime import prepare_jax
 from canter.tuning.race import Race
 from canter.tuning.start import Changes, Start
@@ -37,9 +37,18 @@ class Trainer:
     """It lives as long as the study, and so do the programs that it has compiled."""
 
     def __init__(
-        self, start: Start, known: Inspection, width: int, target: float | None, *, compiled: bool
+        self,
+        start: Start,
+        known: Inspection,
+        width: int,
+        target: float | None,
+        *,
+        compiled: bool,
+        one_copy: bool,
     ) -> None:
         self._known, self._has_spoken = known, False
+        self._one_copy = one_copy
+        """Whether the env is scored on the copy that it trains on, since no other may be built."""
         self._start, self._width, self._target, self._compiled = start, width, target, compiled
         self._runs: dict[RunKey, _Run] = {}
 
@@ -95,12 +104,19 @@ class Trainer:
         with contextlib.ExitStack() as resources:
             options: Any = {"resources": resources, "known": self._known if same_env else None}
             plan = make_plan(
-                own.algorithm, own.env, settings, own.eval_env, evaluated=True, **options
+                own.algorithm,
+                own.env,
+                settings,
+                own.eval_env,
+                evaluated=not self._one_copy,
+                **options,
             )
             plan.inspector.quiet = same_env and self._has_spoken
             agent, self._has_spoken = Agent.from_plan(plan, resources), True
         try:
-            self._runs[key] = _Run(agent, _evaluator(agent, plan), race)
+            self._runs[key] = _Run(
+                agent, agent.evaluator(agent.envs if self._one_copy else None), race
+            )
         except BaseException:
             agent.close()
             raise
@@ -112,13 +128,3 @@ class Trainer:
 
     def close(self) -> None:
         self._close(list(self._runs))
-
-
-def _evaluator(agent: Agent, plan: Plan) -> Callable[[Policy], Evaluation]:
-    """An env of which only one copy may exist is scored on that, between stretches of training."""
-    try:
-        return agent.evaluator()
-    except CopyError:
-        if plan.run.n_envs > 1 or plan.eval_env or plan.env.eval_kwargs:
-            raise
-        return agent.evaluator(agent.envs)

@@ -45,7 +45,7 @@ def test_an_action_that_an_env_keeps_is_its_own():
     with make_vec(Counter, 2, backend="serial") as envs:
         envs.reset()
         envs.step(STILL + 0.5)
-        kept = envs._local.envs[0].unwrapped.kept_action
+        kept = envs.local_envs[0].unwrapped.kept_action
         envs.step(STILL)
         assert kept == 0.5
 
@@ -142,8 +142,7 @@ def test_the_initializer_runs_in_each_process_before_its_envs_are_built(placemen
         ("inf final observation", "the observation holds NaN or infinity"),
         ("inf reward", "the reward is inf"),
         ("array reward", "the reward is .* not one number"),
-        ("scalar observation", r"the observation has shape \(\); its space says \(1,\)"),
-        ("long observation", r"the observation has shape \(2,\)"),
+        ("long observation", r"the observation has shape \(2,\); its space says \(1,\)"),
         ("four values", "old Gym API"),
     ],
 )

@@ -9,7 +9,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 import canter
 from canter import Agent, ConfigError, EnvError, Linear
 from canter.envs.build import Recipe
-from canter.envs.vector.make import open_envs
+from canter.envs.inspection import Inspector
+from canter.envs.vector.layout import open_envs
 from canter.envs.vector.masks import MaskedEnvs
 from tests.algorithms.small import SMALL
 from tests.probes import Doors
@@ -53,7 +54,7 @@ def vector(mode):
     ],
 )
 def test_each_mask_stays_with_its_observation_also_at_a_time_limit(make):
-    envs = MaskedEnvs(open_envs(Recipe(canter.EnvConfig(make())), 3), final=True)
+    envs = MaskedEnvs(open_envs(Inspector(Recipe(canter.EnvConfig(make()))), 3), final=True)
     pairs = [envs.restart([1, 2, 3])]
     for _ in range(20):
         step = envs.advance((np.ones(3, int),))

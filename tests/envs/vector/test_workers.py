@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 import subprocess
 import sys
@@ -81,11 +82,19 @@ def test_an_error_while_building_in_a_worker_shows_its_traceback():
 
 
 def test_close_returns_even_if_every_env_hangs_in_it():
-    before, envs = children(), make_vec(lambda: Faulty("hang on close"), 4, backend="process")
+    before, envs = children(), make_vec(Faulty, 4, backend="process")
+    envs.set_attr("fault", "hang on close")
     start = time.monotonic()
     envs.close()
     assert time.monotonic() - start < BOUND
     assert children() == before
+
+
+def test_a_throwaway_copy_that_hangs_as_it_closes_is_left(monkeypatch):
+    monkeypatch.setattr("canter.envs.vector.worker.CLOSE_SECONDS", 0.1)
+    envs = make_vec(lambda: Faulty("hang on close"), 2, backend="serial")
+    envs.set_attr("fault", None)
+    envs.close()
 
 
 def test_envs_in_workers_are_closed(tmp_path):
@@ -221,21 +230,14 @@ def test_infos_larger_than_a_pipe_arrive_whole():
             assert (envs.step(np.zeros((2, 1)))[4]["scan"] == np.arange(300_000)).all()
 
 
-@pytest.mark.parametrize(
-    ("pay", "noise", "backend"),
-    [
-        (1.0, None, "process"),
-        (1.0, "global", "process"),
-        (1.0, "clock", "process"),
-        (5.0, None, "serial"),
-    ],
-)
-def test_auto_uses_no_worker_in_which_the_env_would_differ(
-    pay, noise, backend, monkeypatch, caplog
-):
-    for module in ("make", "probe"):
-        monkeypatch.setattr(f"canter.envs.vector.{module}.usable_cores", lambda: 2)
-    monkeypatch.setattr(probes.Slow, "pay", pay)
-    with make_vec(probes.Slow, 4, env_kwargs={"noise": noise}) as envs:
-        assert (envs.backend, envs.get_attr("pay")) == (backend, (pay,) * 4)
-    assert ("behaves differently in a fresh process" in caplog.text) == (backend == "serial")
+@pytest.mark.parametrize(("changed", "backend"), [(False, "process"), (True, "serial")])
+def test_auto_uses_no_worker_in_which_the_env_would_differ(changed, backend, monkeypatch, caplog):
+    """Workers are told of changes to the user's modules, but not to installed ones."""
+    monkeypatch.setattr("canter.envs.vector.placement.usable_cores", lambda: 2)
+    if changed:
+        monkeypatch.setattr(math, "tau", 5.0)
+    with make_vec(probes.Slow, 4) as envs:
+        envs.reset()
+        assert envs.step(np.zeros((4, 1)))[1].tolist() == [math.tau] * 4
+        assert envs.backend == backend
+    assert ("behaves differently in a fresh process" in caplog.text) == changed

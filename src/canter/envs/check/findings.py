@@ -145,11 +145,12 @@ def _about_habits(recipe: Recipe, inspection: Inspection, sample: Sample) -> Ite
         yield f"{subject} {form}. canter takes that loose form, but other libraries may not."
     if os.getcwd() != recipe.directory:  # noqa: PTH109
         yield "the env changes the working directory. canter's files stay where they were named."
+    yield from values.odd_units(layout, sample)
+    if inspection.standard:  # Some of those are known for goals that random actions never find.
+        return
     if not (inspection.traits.time_limit or sample.episodes):
         yield (
             f"the env has no time limit, and no episode ended in {len(sample.rewards):,} random "
             "steps. If none ever does, set max_episode_steps."
         )
-    yield from values.odd_units(layout, sample)
-    if not inspection.standard:  # Some of those are known for rewards that are hard to find.
-        yield from values.never_varying(layout, sample)
+    yield from values.never_varying(layout, sample)

@@ -398,6 +398,12 @@ class BlockEnvs(Envs):
         with contextlib.suppress(Exception):
             self.close()
 
+    def discard(self) -> None:
+        """Close a throwaway copy, whose failing or hanging to close must not end the run."""
+        if not self.closed:
+            with cut_short_after(worker.CLOSE_SECONDS) if self.local else contextlib.nullcontext():
+                self._abandon()
+
     def close_extras(self, **kwargs: Any) -> None:
         self.closed, self._started, self._mirror = True, False, None
         super().close_extras()

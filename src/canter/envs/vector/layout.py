@@ -20,7 +20,7 @@ from canter.errors import ConfigError, CopyError, EnvError
 
 MAX_PYTHON_ENVS, MAX_OWN_PROCESSES = 65_536, 256
 _ONLY_ONE = "If only one copy may exist, set n_envs=1, or give the env ready-made."
-_NO_EVALUATION = "If only one copy may exist, set eval_freq=0, and evaluate when the run is closed."
+_NO_EVALUATION = "If only one copy may exist, set n_envs=1 and eval_freq=0."
 
 
 def open_envs(
@@ -63,6 +63,8 @@ class _Opener:
         emulated = registry.family_of(self._recipe.config.id) is registry.RETRO
         in_company = bool(self._beside or inspector.occupant or (emulated and placement != SERIAL))
         sharing = n_envs > crew.n_workers + crew.local or (crew.local and in_company)
+        if not sharing and crew.local and n_envs > 1:
+            inspector.refuse_shared_instance()
         if not sharing or (inspector.standard and (placement != AUTO or n_envs == 1)):
             return self._start(crew)
         self._trial = trial = inspector.inspect(n_envs + in_company).trial or Trial()
@@ -140,7 +142,7 @@ class _Opener:
             if (self._n_envs, crew, mode) == (1, first.crew, first.autoreset_mode):
                 first.seed_first_reset(self._options.get("seed"))
                 return first
-            first.close()
+            first.discard()
         if briefing is None:
             mirrored = crew.n_workers and (
                 self._placement.backend == "auto" or self._trial.conflict

@@ -92,7 +92,12 @@ class Member:
         return lasting
 
     def bring_back(self, lasting: dict[str, Any]) -> None:
-        self._lasting.set({key: state for key, state in lasting.items() if key != _GENERATORS})
+        own = {key: state for key, state in lasting.items() if key != _GENERATORS}
+        self.env.np_random  # noqa: B018
+        self._lasting = Lasting(self.env)
+        if not own.keys() <= self._lasting.keys():  # A reset makes them.
+            self.begin(Start(0))
+        self._lasting.set(own)
         if self.generators and _GENERATORS in lasting:
             self.generators.position = lasting[_GENERATORS]
 
