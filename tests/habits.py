@@ -71,6 +71,14 @@ class SharedGoal(Plain):
         return float(simulator()["goal"] == self.goal)
 
 
+class Tuned(SharedClock):
+    """Its simulator can be set up from outside."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, simulator().get("pay", 1.0), *rest
+
+
 class ClosesForAll(Plain):
     def __init__(self):
         super().__init__()

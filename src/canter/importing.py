@@ -63,3 +63,8 @@ def reference(target: Any) -> Any:
 
 def unwritable(value: Any) -> dict[str, str]:
     return {UNWRITABLE: getattr(value, "__qualname__", f"a {type(value).__name__}")}
+
+
+def is_importable(target: Any) -> bool:
+    """Anything else is pickled by value, and unpickling a class overwrites its attributes."""
+    return isinstance(reference(target), str)

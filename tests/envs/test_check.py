@@ -98,7 +98,6 @@ def test_an_env_that_truncates_itself_with_numpys_flags_has_none():
         (lambda: habits.Loose(reward=np.atleast_1d), False, "the reward has shape (1,)"),
         (Constant, False, "the observation never varied"),
         (Constant, False, "the reward never varied"),
-        (lambda: Constant(length=0), False, "no time limit, and no episode ended"),
     ],
 )
 def test_each_kind_of_fault_and_habit_is_named(env, serious, text, monkeypatch):
@@ -106,6 +105,10 @@ def test_each_kind_of_fault_and_habit_is_named(env, serious, text, monkeypatch):
     findings = found(env)
     assert [finding.serious for finding in findings if text in finding.text] == [serious]
     assert max(len(finding.text) for finding in findings) < 250
+
+
+def test_an_env_that_never_ends_is_named():
+    assert "no time limit, and no episode ended" in found(lambda: Constant(length=0))[0].text
 
 
 def test_a_change_of_directory_is_named(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 
 import numpy as np
@@ -151,3 +152,19 @@ def test_compiled_envs_say_how_to_get_envs_that_can_be_reached():
     with canter.Agent("ppo", "CartPole-v1") as agent:
         with pytest.raises(canter.ConfigError, match=r"compiled.*'gravity'.*backend='serial'"):
             agent.envs.set_attr("gravity", 5.0)
+
+
+def test_a_trial_leaves_no_trace_in_what_the_program_shares():
+    days = itertools.count()
+
+    class Shared(habits.Days):
+        def __init__(self, days):
+            super().__init__()
+            self.days = days
+
+        def next_day(self):
+            return next(self.days)
+
+    with canter.make_vec(lambda: Shared(days), 3) as envs:
+        envs.reset()
+        assert envs.get_attr("day") == (0, 1, 2)

@@ -14,6 +14,7 @@ from canter.envs.build import Recipe
 from canter.envs.inspection import Inspector
 from tests import habits
 from tests.habits import Gambler, Plain, Rig, SharedClock
+from tests.probes import run_python
 
 SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "net_arch": [4], "seed": 0}
 
@@ -204,3 +205,32 @@ def test_with_a_timeout_no_copy_is_built_in_this_process():
 
     with canter.Agent("ppo", make, n_envs=2, timeout=30, **SMALL) as agent:
         assert set(scores_of(agent, 32)) == {4}
+
+
+def test_a_simulator_that_the_program_has_set_up_is_not_replaced_by_fresh_ones(monkeypatch):
+    monkeypatch.setitem(habits.simulator(), "pay", 2.0)
+    with pytest.raises(ConfigError, match=r"differently in a fresh process.*initializer"):
+        canter.make_vec(habits.Tuned, 2)
+
+
+C_LIBRARY = """
+import ctypes.util, canter, gymnasium
+library = ctypes.CDLL(ctypes.util.find_library("c"))
+library.drand48.restype, library.srand48.argtypes = ctypes.c_double, [ctypes.c_long]
+
+class Draws(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    def reset(self, *, seed=None, options=None):
+        library.srand48(0)
+        return 0, {}
+    def step(self, action):
+        return 0, library.drand48(), False, False, {}
+
+envs = canter.make_vec(Draws, 2)
+envs.reset()
+print(envs.step([0, 0])[1].round(4))
+"""
+
+
+def test_a_c_library_that_a_script_loads_is_loaded_again_for_each_copy():
+    assert run_python("-c", C_LIBRARY).stdout == "[0.1708 0.1708]\n"

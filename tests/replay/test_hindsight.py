@@ -144,6 +144,9 @@ class NeedsInfo(Bits):
 class NoFunction(gymnasium.Env):
     observation_space, action_space = Bits().observation_space, Bits().action_space
 
+    def reset(self, *, seed=None, options=None):
+        return Bits().reset()
+
 
 @pytest.mark.parametrize(
     ("env", "error", "reason"),

@@ -44,7 +44,7 @@ def _episode_limit(checked: findings.Checked) -> str:
     if limit := checked.inspection.traits.time_limit:
         return f"{limit:,} steps"
     if not (episodes := checked.sample.episodes):
-        return "none"
+        return f"none declared, and no episode ended in {len(checked.sample.rewards):,} steps"
     how = "truncates" if checked.sample.truncations else "ends"
     return f"it {how} its own episodes, here after up to {max(x.length for x in episodes):,} steps"
 

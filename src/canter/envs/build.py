@@ -55,7 +55,7 @@ class Recipe:
     @property
     def is_standard(self) -> bool:
         """Whether it is an env of Gymnasium, ALE or Gymnasium-Robotics, or a compiled env, with
-        none of the user's code. Their copies are known to be independent and fixed by a seed.
+        none of the user's code. Their copies are known to be independent, and to start from a seed.
         """
         config = self.config
         if config.wrappers or config.initializer or config.is_instance:

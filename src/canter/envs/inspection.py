@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from gymnasium.vector import VectorEnv
@@ -23,6 +23,7 @@ from canter.envs.vector.masks import gives_masks
 from canter.envs.vector.member import Start, Traits
 from canter.envs.vector.placement import AUTO, SERIAL, Placement
 from canter.errors import ConfigError, EnvError
+from canter.importing import is_importable
 
 _ONE_EMULATOR = Trial(conflict="a process can hold only one emulator", proven=True, masked=False)
 
@@ -60,7 +61,7 @@ class Inspector:
         self._known, self.has_built_one = known, known is not None
         self._first: Envs | None = None
         self._packed: worker.Packed | None = None
-        self.quiet = False
+        self.quiet = self.agrees_with_workers = False
         self.said: set[str] = set()
         """The reasons for a layout that have been logged."""
         config = recipe.config
@@ -77,6 +78,7 @@ class Inspector:
         """For another recipe that builds the same env."""
         other = Inspector(recipe, self.placement, masks=self.masks, known=self._known)
         other.quiet, other.said, other._packed = self.quiet, self.said, self._packed
+        other.agrees_with_workers = self.agrees_with_workers
         return other
 
     @functools.cached_property
@@ -121,9 +123,12 @@ class Inspector:
         demanded = self.placement.timeout or self.placement.backend == "ray"
         if (demanded and not self.standard) or self.occupant:
             with contextlib.suppress(*() if demanded else (worker.TransferError,)):
-                crew = self.placement.one_each(1, evaluation=self.recipe.evaluation)
-                return BlockEnvs(self.recipe, 1, crew, briefing=self.briefing())
+                return self.one_in_a_worker()
         return BlockEnvs(self.recipe, 1, Crew())
+
+    def one_in_a_worker(self) -> BlockEnvs:
+        crew = self.placement.one_each(1, evaluation=self.recipe.evaluation)
+        return BlockEnvs(self.recipe, 1, crew, briefing=self.briefing())
 
     @property
     def occupant(self) -> "Inspector | None":
@@ -156,7 +161,7 @@ class Inspector:
             return Briefing()
         footprint = Footprint([self.recipe.code, found.classes])
         mirror = Mirror(footprint, found.written | footprint.written)
-        return Briefing(self._packed, mirror, found.classes)
+        return Briefing(self._packed, mirror, [*filter(is_importable, found.classes)])
 
     @property
     def shares_state(self) -> bool:
@@ -183,28 +188,37 @@ class Inspector:
             return _ONE_EMULATOR
         first = self.first
         assert isinstance(first, BlockEnvs)
-        with self._using_up(first):
+        if first.local and self.shares_state and self.placement != SERIAL:
+            own = first.local.footprint
+            self.close()
+            with contextlib.suppress(ConfigError, EnvError):  # So the program sees nothing of it.
+                found = self._try_in_worker(self.one_in_a_worker(), occupant)
+                written = found.written | own.written | {*self._before.changes()}
+                classes = tuple(own.classes)
+                return dataclasses.replace(
+                    found, written=written, held=(*own.held,), classes=classes
+                )
+            first = self.first
+            assert isinstance(first, BlockEnvs)
+        try:
+            if not first.local:
+                return self._try_in_worker(first, occupant)
             if self.standard and not thorough:
                 return trial.time_steps(first, masks=self.masks)
-            if first.local:
-                comparison = trial.Comparison(self.recipe, first, masks=self.masks)
-                return comparison.run(
-                    first.local.footprint, self._before, first.local.build_seconds
-                )
-            neighbour = occupant and occupant.recipe
-            neighbour = None if neighbour and neighbour.config.is_instance else neighbour
-            try:
-                return first.apply(trial.compare_in_worker, neighbour, self.masks)
-            except (EnvError, worker.TransferError):  # If the real run fails too, it will say how.
-                return Trial(conflict="its trial copies failed", unseeded="it was not tried")
-
-    @contextlib.contextmanager
-    def _using_up(self, first: BlockEnvs) -> Iterator[None]:
-        try:
-            yield
+            comparison = trial.Comparison(self.recipe, first, masks=self.masks)
+            return comparison.run(first.local.footprint, self._before, first.local.build_seconds)
         finally:
-            if first.resets or not first.local:
+            if first.resets:
                 self.close()
+
+    def _try_in_worker(self, envs: BlockEnvs, occupant: "Inspector | None") -> Trial:
+        beside = occupant and not occupant.recipe.config.is_instance and occupant.recipe
+        try:
+            return envs.apply(trial.compare_in_worker, beside or None, self.masks)
+        except (EnvError, worker.TransferError):  # If the real run fails too, it will say how.
+            return Trial(conflict="its trial copies failed", unseeded="it was not tried")
+        finally:
+            envs.discard()
 
     def refuse_shared_instance(self) -> None:
         """Blocks of one env cannot see for themselves that a factory hands out one instance."""

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +23,7 @@ from canter.envs.vector.deadline import cut_short_after
 from canter.envs.vector.failures import same_instance_error
 from canter.envs.wrappers import layers
 from canter.errors import EnvError
+from canter.importing import is_importable
 
 _FEWEST_STEPS, _ENOUGH_STEPS, _MOST_STEPS = 4, 32, 1000
 _SECONDS = 0.2
@@ -104,6 +106,8 @@ class Comparison:
     def run(self, footprint: Footprint, before: Mirror, build_seconds: float) -> Trial:
         """`before` is of the program's globals before any copy was built."""
         self._generators, watched = list(footprint.generators.values()), Mirror(footprint)
+        if hasattr(torch := sys.modules.get("torch"), "default_generator"):
+            self._generators.append(torch.default_generator)  # type: ignore[union-attr]
         with self._copies, cut_short_after(_LIMIT_SECONDS + 4 * build_seconds):
             self._compare()
         changed = {*watched.changes(), *before.changes(), *footprint.generators}
@@ -184,6 +188,9 @@ class Comparison:
                 if time.perf_counter() - began > allowed:
                     break
                 digests.append(step_digest(step := play.step()))
+                began = (
+                    time.perf_counter() if len(digests) == 2 else began
+                )  # It may import or compile.
                 ended = ended or bool(step.episodes)
         except EnvError:  # If the real run meets it too, that will report it.
             self._failed_alone = True
@@ -270,7 +277,8 @@ def compare_in_worker(block: Block, neighbour: Recipe | None, masks: bool) -> Tr
         block.position[1] += 1
 
     comparison = Comparison(block.recipe, None, neighbour=neighbour, masks=masks, on_call=move)
-    return comparison.run(block.footprint, Mirror(block.footprint), block.build_seconds)
+    found = comparison.run(block.footprint, Mirror(block.footprint), block.build_seconds)
+    return dataclasses.replace(found, classes=tuple(filter(is_importable, found.classes)))
 
 
 def repeats_in_worker(block: Block, trace: tuple[int, ...], masks: bool) -> bool:

@@ -24,6 +24,8 @@ from canter.spaces import Layout, has_bounds
 _SECONDS, _REPEAT_SECONDS, _LIMIT_SECONDS = 3.0, 1.0, 6.0
 """For the first run and for each that repeats it. A call into the env is cut off at the limit."""
 _WAITING_SECONDS = 2e-4
+_LONG = 5000
+"""Fewer steps without an ending do not suggest that there is none."""
 
 
 class Finding(NamedTuple):
@@ -62,9 +64,10 @@ def check(recipe: Recipe) -> Checked:
             with cut_short_after(_REPEAT_SECONDS):
                 remarked = [] if play.envs.closed else remarks(play.env, masked=play.masked)
     if usable:
-        findings += _about_seeds(recipe, trial, sample, again)
+        findings += _about_seeds(recipe, trial, sample, sample if inspection.standard else again)
         findings += [Finding(True, text) for text in values.outside_the_space(layout, sample)]
-        texts = [*_about_copies(trial), *_about_habits(recipe, inspection, sample), *remarked]
+        texts = [] if inspection.standard and not trial.proven else [*_about_copies(trial)]
+        texts += [*_about_habits(recipe, inspection, sample), *remarked]
         findings += [Finding(False, text) for text in texts]
     elif sample.error:
         findings.append(Finding(True, str(sample.error), fatal=True))
@@ -148,7 +151,7 @@ def _about_habits(recipe: Recipe, inspection: Inspection, sample: Sample) -> Ite
     yield from values.odd_units(layout, sample)
     if inspection.standard:  # Some of those are known for goals that random actions never find.
         return
-    if not (inspection.traits.time_limit or sample.episodes):
+    if not (inspection.traits.time_limit or sample.episodes or len(sample.rewards) < _LONG):
         yield (
             f"the env has no time limit, and no episode ended in {len(sample.rewards):,} random "
             "steps. If none ever does, set max_episode_steps."

@@ -70,6 +70,8 @@ def remarks(env: Env, *, masked: bool) -> list[str]:
             check_env(
                 _AsTrainedOn(env, masked=masked), skip_render_check=True, skip_close_check=True
             )
+        except ImportError:  # For envs in JAX, it needs packages of its own.
+            pass
         except Exception as error:
             texts.append(str(error) or type(error).__name__)
     texts += [warning.message for warning in caught if "WARN" in str(warning.message)]

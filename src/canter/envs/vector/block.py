@@ -360,6 +360,7 @@ class Block:
                 member.set_attribute(name, values[index])
 
     def mirror(self, values: Mapping[str, Any]) -> None:
+        self.__dict__.pop("footprint", None)  # Unpickling may have renewed a script's functions.
         assign(self.footprint, values)
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -86,13 +86,15 @@ class _Opener:
             obstacle = f"That takes Linux or macOS, and n_envs of at most {MAX_OWN_PROCESSES}"
         else:
             try:
+                self._require_the_same_in_a_worker()
                 envs = self._start(placement.one_each(n_envs, evaluation=self._recipe.evaluation))
             except TransferError as error:
                 obstacle = f"But {error.cause}. Create that object inside the env"
             else:
                 shared = [*trial.held, *sorted(trial.written)]
                 own = f", with its own {shared[0]}" if shared else ""
-                if registry.family_of(self._recipe.config.id) is not registry.RETRO:
+                emulated = registry.family_of(self._recipe.config.id) is registry.RETRO
+                if not (emulated or (self._beside and self._inspector.said)):
                     self._say(f"{reason}, so each gets a process{own}.")
                 return envs
         if trial.proven:
@@ -101,6 +103,23 @@ class _Opener:
             )
         self._say(f"{reason}. They share a process, since they cannot each have one.")
         return None
+
+    def _require_the_same_in_a_worker(self) -> None:
+        """A worker's simulator has not been through whatever the program did to its own."""
+        inspector, trial = self._inspector, self._trial
+        if not (trial.proven and trial.trace) or inspector.agrees_with_workers:
+            return
+        inspector.close()
+        with contextlib.closing(inspector.one_in_a_worker()) as envs:
+            inspector.agrees_with_workers = envs.apply(
+                repeats_in_worker, trial.trace, inspector.masks
+            )
+        if not inspector.agrees_with_workers:
+            raise ConfigError(
+                f"{self._name}: {trial.conflict}, and it behaves differently in a fresh process. "
+                "If this program sets up its simulator, do that in the env or its initializer. "
+                "Or set n_envs=1."
+            )
 
     def _fastest(self, job: Job) -> BlockEnvs:
         """Workers only where they are faster, and see what this process sees."""

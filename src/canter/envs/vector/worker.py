@@ -18,6 +18,7 @@ from gymnasium.envs.registration import load_env_creator
 from canter.envs.build import Recipe
 from canter.envs.footprint import Footprint
 from canter.envs.mirror import assign
+from canter.envs.vector import pickling
 from canter.envs.vector.block import Block
 from canter.envs.vector.channel import Channel, encode
 from canter.envs.vector.failures import blaming_env
@@ -54,7 +55,7 @@ def pack(recipe: Any) -> Packed:
             if isinstance(creator, str) and creator.startswith("__main__:"):
                 creator = load_env_creator(creator)
             if callable(creator):
-                deferred = functools.partial(_create, cloudpickle.dumps(creator))
+                deferred = functools.partial(_create, pickling.dumps(creator))
                 spec = dataclasses.replace(spec, entry_point=deferred)
             registry[env_id] = cloudpickle.dumps(spec)
     return pickled(recipe), registry
@@ -62,7 +63,7 @@ def pack(recipe: Any) -> Packed:
 
 def pickled(value: Any) -> bytes:
     try:
-        return cloudpickle.dumps(value)
+        return pickling.dumps(value)
     except Exception as error:
         raise TransferError.caused_by(error) from error
 
