@@ -192,7 +192,7 @@ def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any
         }
         advisers.append(Adviser(_actor(_SINCE_FORMAT_1 | described, own, {}), own))
     inputs = header["normalize"], header["masked"], checked("clip", header["clip"], Positive)
-    images = bool(header["robust"]), checked("image_axes", header["image_axes"], Count | None)
+    images = bool(header["robust"]), checked("image_axes", header["image_axes"], Natural | None)
     offsets = {
         leaf: np.reshape(values, observations.shapes[leaf])
         for leaf, values in checked(

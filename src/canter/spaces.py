@@ -20,7 +20,7 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 """The keys of a goal env's observation."""
 SENTINEL = 1e30
 """A number of this size or more stands for a missing value, as `np.finfo(np.float32).max` does."""
-_LARGE_SIDE = 16
+_LARGE_SIDE, _MOST_CODES = 16, 32
 MASK = "action_mask"
 """The key of an action mask, in an info or in a Dict observation."""
 
@@ -174,6 +174,11 @@ def picture_axis(shape: tuple[int, ...]) -> tuple[int, int]:
 def is_large_image(space: Space[Any]) -> bool:
     """A smaller one is most often a board of codes, which is learned sooner as a vector."""
     return is_image(space) and picture_axis(space.shape or ())[1] >= _LARGE_SIDE
+
+
+def holds_codes(images: np.ndarray) -> bool:
+    """Whether bytes that are not all alike lie as close together as a board's codes do."""
+    return 0 < int(images.max()) - int(images.min()) < _MOST_CODES
 
 
 def describe_not_finite(label: str, value: np.ndarray) -> str:

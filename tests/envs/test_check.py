@@ -84,7 +84,7 @@ def test_an_env_that_truncates_itself_with_numpys_flags_has_none():
         (lambda: habits.Gambler("python"), False, "global generator of random."),
         (habits.Tally, False, "shares state with its program (tests.habits.Tally.count)"),
         (habits.Waits, False, "the env waits for"),
-        (habits.Board, False, "holds small codes, of at most 1"),
+        (habits.Board, False, "holds only codes from 0 to 1"),
         (lambda: habits.Sign(scale=1e-7), False, "observation[0] is in odd units: its size stays"),
         (lambda: habits.Sign(10, 1.7e9), False, "varies little around a large offset"),
         (

@@ -44,10 +44,21 @@ def test_units_do_not_matter(algorithm, steps, units):
     assert share_right(trained(algorithm, env, steps).policy, env) > 0.93
 
 
-@pytest.mark.parametrize("board", [{"side": 8}, {"side": 16, "piece": 101, "empty": 100}], ids=str)
-def test_small_codes_declared_as_an_image_are_learned_saved_and_exported(board, tmp_path):
+@pytest.mark.parametrize(
+    ("board", "settings", "preset"),
+    [
+        ({"side": 8, "piece": 255}, {}, "vectors"),
+        ({"side": 40}, {}, "vectors"),
+        ({"side": 16, "piece": 40}, {}, "images"),
+        ({"side": 16, "piece": 101, "empty": 100}, {"image_axes": None}, "vectors"),
+    ],
+    ids=["small", "large with codes", "dim picture", "stretched for a CNN"],
+)
+def test_bytes_are_learned_saved_and_exported_in_any_range(board, settings, preset, tmp_path):
     env = EnvConfig(Board, kwargs=board)
-    trained("ppo", env, 8000).policy.save(tmp_path / "policy")
+    agent = trained("ppo", env, 8000, **settings)
+    assert agent.preset == preset
+    agent.policy.save(tmp_path / "policy")
     policy = canter.load_policy(tmp_path / "policy")
     assert share_right(policy, env) > 0.93
     canter.export_onnx(policy, tmp_path / "policy.onnx")

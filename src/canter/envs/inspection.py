@@ -24,6 +24,7 @@ from canter.envs.vector.member import Start, Traits
 from canter.envs.vector.placement import AUTO, SERIAL, Placement
 from canter.errors import ConfigError, EnvError
 from canter.importing import is_importable
+from canter.spaces import Layout, holds_codes, is_large_image
 
 _ONE_EMULATOR = Trial(conflict="a process can hold only one emulator", proven=True, masked=False)
 
@@ -230,6 +231,15 @@ class Inspector:
             self.close()
         if len(set(map(id, seen))) < len(seen):
             raise same_instance_error(self.recipe.config.name)
+
+    def shows_codes(self, starts: Sequence[Start]) -> bool:
+        """Whether all that is declared as a large image starts as a board of codes."""
+        leaves = Layout(self.traits.observation_space).leaves
+        images = [index for index, leaf in enumerate(leaves) if is_large_image(leaf)]
+        if self.standard or not images:
+            return False
+        observation = self.first.peek(starts)[0]
+        return all(holds_codes(observation[index]) for index in images)
 
     def gives_masks(self, starts: Sequence[Start]) -> bool:
         """`starts` are the run's first, which an env that was not tried is not reset for twice."""

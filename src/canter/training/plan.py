@@ -22,7 +22,7 @@ from canter.envs.vector.placement import Placement
 from canter.errors import ConfigError
 from canter.networks.advisers import Adviser
 from canter.policy import Policy, load_policy
-from canter.presets import find_preset
+from canter.presets import find_preset, read_presets
 from canter.replay.hindsight import Hindsight
 from canter.runs import adviser_name, config_of
 from canter.seeds import Stream, env_seeds, fresh_seed
@@ -107,7 +107,7 @@ def make_plan(
     inspector = Inspector(Recipe(config, seed=seed), given.placement, masks=masks, known=known)
     with contextlib.ExitStack() as own_resources:
         (resources or own_resources).enter_context(inspector)
-        preset, defaults = (None, {}) if own else _preset(cls, inspector)
+        preset, defaults = (None, {}) if own else _preset(cls, inspector, seed)
         if start_from is not None:
             defaults = preset_for(start_from, cls, defaults)
         if settings.get("network") is not None:
@@ -139,12 +139,16 @@ def make_plan(
     )
 
 
-def _preset(algorithm: type[Algorithm], inspector: Inspector) -> tuple[str, dict[str, Any]]:
+def _preset(
+    algorithm: type[Algorithm], inspector: Inspector, seed: int
+) -> tuple[str, dict[str, Any]]:
     """The units of a standard env with a preset of its own are known. Any other's are not."""
     traits, config = inspector.traits, inspector.recipe.config
     atari = registry.family_of(config.id) is registry.ATARI
     observations = Layout(traits.observation_space)
     name, settings = find_preset(algorithm.name(), traits.registered_id, observations, atari)
+    if name in ("vectors", "images") and inspector.shows_codes(first_starts(inspector, seed)):
+        name, settings = "vectors", read_presets(algorithm.name())["vectors"] | {"image_axes": 0}
     familiar = name not in ("vectors", "images") and inspector.standard
     return name, {"robust_normalize": not (familiar and config.reward_scale == 1)} | settings
 

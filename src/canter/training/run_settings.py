@@ -65,8 +65,8 @@ class RunSettings(Settings):
     robust_normalize: bool = False
     """Have `normalize` work in any units and within any declared bounds: with no epsilon, without
     sentinels, and by the values that `uint8` arrays really take."""
-    image_axes: Count | None = None
-    """Only a `uint8` Box with this many axes is an image. SB3, and so `canter.sb3`, has 3."""
+    image_axes: Natural | None = None
+    """Only a `uint8` Box with this many axes is an image: 3 as in SB3, or 0 for none."""
     clip_observations: Positive = CLIP
     """Normalised observations are kept within this."""
     clip_rewards: Positive = CLIP

@@ -6,11 +6,10 @@ import numpy as np
 from gymnasium.spaces import Box, MultiBinary
 
 from canter.envs.check.sample import Sample
-from canter.spaces import SENTINEL, Layout, is_image
+from canter.spaces import SENTINEL, Layout, holds_codes, is_image
 
 _TINY, _HUGE, _ROUNDING = 1e-5, 1e6, 1e-13
 """Sizes far from 1. A feature that is `_ROUNDING` times the others is zero but for rounding."""
-_HIGHEST_CODE = 31
 _FEWEST_STEPS = 20
 """Fewer do not show that something never varies."""
 _PRESETS = (
@@ -35,10 +34,10 @@ def outside_the_space(layout: Layout, sample: Sample) -> Iterator[str]:
 
 def odd_units(layout: Layout, sample: Sample) -> Iterator[str]:
     for index, leaf in enumerate(layout.leaves):
-        if is_image(leaf) and 0 < (highest := sample.leaf(index).max()) <= _HIGHEST_CODE:
+        if is_image(leaf) and holds_codes(codes := sample.leaf(index)):
             yield (
                 f"the {_label(layout, index, ())} is declared as an image from 0 to 255, but "
-                f"holds small codes, of at most {highest}. {_PRESETS}"
+                f"holds only codes from {codes.min()} to {codes.max()}. {_PRESETS}"
             )
         elif isinstance(leaf, Box) and leaf.dtype != np.uint8:
             for text, elements in _odd_features(sample.leaf(index).astype(float)).items():

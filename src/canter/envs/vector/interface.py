@@ -83,11 +83,11 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
             return peeked[2]
         return self._begin(starts)
 
-    def peek(self, starts: Sequence[Start]) -> dict[str, Any]:
-        """The infos of a `begin` that is about to come, which then resets nothing again."""
+    def peek(self, starts: Sequence[Start]) -> tuple[Leaves, dict[str, Any]]:
+        """The result of a `begin` that is about to come, which then resets nothing again."""
         result = self.begin(starts)
         self._peeked = list(starts), self.resets, result
-        return result[1]
+        return result
 
     @abc.abstractmethod
     def _begin(self, starts: Sequence[Start]) -> tuple[Leaves, dict[str, Any]]: ...

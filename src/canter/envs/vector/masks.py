@@ -24,7 +24,7 @@ def gives_masks(envs: Envs, starts: Sequence[Start]) -> bool:
         return False
     if envs.traits.has_mask_method or envs.observation_layout.mask_leaves:
         return True
-    if MASK in envs.peek(starts):
+    if MASK in envs.peek(starts)[1]:
         return True
     plain = envs.envs.unwrapped if isinstance(envs, ForeignEnvs) else None
     if isinstance(plain, SyncVectorEnv | AsyncVectorEnv) and any(
