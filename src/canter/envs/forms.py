@@ -68,10 +68,10 @@ def observation_writer(layout: Layout, arrays: Sequence[np.ndarray]) -> Callable
         def write_leaf(index: int, value: Any) -> None:
             if getattr(value, "shape", None) != shape and (shape or type(value) is not int):
                 value = shaped(layout, leaf, value)
-            if low is not None:
-                inside = (low <= value) & (value <= high)
-                if not (inside.all() if shape else inside):
-                    raise BadOutputError(layout.describe_outlier(leaf, value, "observation"))
+            if low is not None and not (
+                ((low <= value) & (value <= high)).all() if shape else low <= value <= high
+            ):
+                raise BadOutputError(layout.describe_outlier(leaf, value, "observation"))
             array[index] = value
             converted = type(value) is not int and getattr(value, "dtype", None) != array.dtype
             if converted and array.dtype.kind != "f" and (array[index] != value).any():
@@ -83,8 +83,16 @@ def observation_writer(layout: Layout, arrays: Sequence[np.ndarray]) -> Callable
 
     writers = [leaf_writer(leaf) for leaf in range(len(arrays))]
 
+    pairs = list(zip(writers, layout.paths, strict=True))
+
     def write_nested(index: int, observation: Any) -> None:
-        for write, value in zip(writers, split_observation(layout, observation), strict=True):
+        for write, path in pairs:
+            value = observation
+            try:
+                for key in path:
+                    value = value[key]
+            except (LookupError, TypeError):
+                split_observation(layout, observation)  # It says what is wrong.
             write(index, value)
 
     return write_nested if layout.nested else writers[0]

@@ -28,6 +28,8 @@ from canter.errors import unknown
 from canter.seeds import Stream, env_seeds
 from canter.spaces import MASK, Layout, checked_mask, choices, describe_not_finite, is_allowed
 
+_SAME_STEP, _NEXT_STEP = AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP
+"""Looking up a member of an enum takes a tenth of a light env's step."""
 _WATCHED_STEPS = 32
 """For this long, every step is watched for draws from Python's `random`."""
 
@@ -50,7 +52,7 @@ class Block:
         """For each env that is stepped: its number, its row, its `step` and its NumPy bits."""
         self._swaps = False
         """Whether any of them has global generators of its own."""
-        self._mode, self._whole_games = AutoresetMode.SAME_STEP, True
+        self._mode, self._whole_games = _SAME_STEP, True
         self._queued = False
         """Whether each env plays the episodes of its queue, and then rests."""
         start = time.perf_counter()
@@ -152,7 +154,7 @@ class Block:
 
         With `own_mode`, they are reset as the vector env's autoreset mode says, and else at once.
         """
-        mode = self._mode if own_mode else AutoresetMode.SAME_STEP
+        mode = self._mode if own_mode else _SAME_STEP
         if not self._swaps:
             return self._step(with_infos, with_episodes, mode)
         bits, state = current_bits(), random.getstate() if self._steps_use_random else None
@@ -189,7 +191,7 @@ class Block:
         for index in self._ended:
             terminations[index] = truncations[index] = False
         self._steps = position[1] = self._steps + 1
-        if self._ended and mode is AutoresetMode.NEXT_STEP:
+        if self._ended and mode is _NEXT_STEP:
             running = [self._with_reset_if_due(*entry) for entry in running]
         ended = self._ended = []
         episodes: list[tuple[Any, ...]] = []
@@ -206,11 +208,11 @@ class Block:
                     rewards[index] = reward = one_number(reward, "reward")
                 total += reward
                 if (terminated or truncated) and self._note_ending(index, terminated, truncated):
-                    if with_infos and info and mode is AutoresetMode.SAME_STEP:
+                    if with_infos and info and mode is _SAME_STEP:
                         final_infos.append((index, detached(info)))
                     kept = self._kept(info) if with_episodes and info else {}
                     self._write_final(index, observation)
-                    if self._queued or mode is not AutoresetMode.SAME_STEP:
+                    if self._queued or mode is not _SAME_STEP:
                         following, result = self._end_without_autoreset(index, mode)
                     else:
                         following, result = self._autoreset(self.members[index], with_episodes)
@@ -263,7 +265,7 @@ class Block:
         member, whole = self.members[index], self._whole_games or not self._queued
         carried = member.carry_on(truncated=self._flags[1][index]) if whole else None
         result = None if carried else (member.score.score_so_far, self._steps - member.began)
-        if mode is not AutoresetMode.SAME_STEP:
+        if mode is not _SAME_STEP:
             member.awaits_reset, member.carried = True, carried
             return None, result
         if carried or member.queue:

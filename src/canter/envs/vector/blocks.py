@@ -32,6 +32,7 @@ from canter.spaces import Layout
 
 _STEP = {wanted: encode(("step", wanted)) for wanted in itertools.product((False, True), repeat=3)}
 _copy = np.ndarray.copy
+_SAME_STEP, _DISABLED = AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
 
 
 class Crew(NamedTuple):
@@ -194,18 +195,18 @@ class BlockEnvs(Envs):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         layout, n_envs, mode = self.action_layout, self.num_envs, self.autoreset_mode
         leaves = checked_actions(layout, layout.split(actions), n_envs)
-        if mode is AutoresetMode.DISABLED and self._awaiting_reset.any():
+        if mode is _DISABLED and self._awaiting_reset.any():
             raise EnvError(
                 f"the episode of env {self._awaiting_reset.argmax()} has ended, and autoreset is "
                 "disabled. Call reset(options={'reset_mask': terminated | truncated}) first."
             )
-        ended, _, columns, final_columns = self._step(leaves, (True, bool(self.monitor), True))
+        ended, _, columns, final_columns = self._step(leaves, (True, self.monitor is not None, True))
         buffers, join = self._buffers, self.observation_layout.join
         info = infos.batch(columns, n_envs) if columns else {}
         terminated, truncated = buffers.terminated.copy(), buffers.truncated.copy()
-        if ended and mode is AutoresetMode.DISABLED:
+        if ended and mode is _DISABLED:
             self._awaiting_reset[ended] = True
-        elif ended and mode is AutoresetMode.SAME_STEP:
+        elif ended and mode is _SAME_STEP:
             info["final_obs"] = final = np.empty(n_envs, object)
             for env in ended:
                 final[env] = join([array[env].copy() for array in buffers.final_observation])
