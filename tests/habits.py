@@ -305,6 +305,16 @@ class Waits(Plain):
         return super().step(action)
 
 
+class Stuck(Plain):
+    """Its first step never ends, and holds the interpreter's lock."""
+
+    MARK = "stuck"
+
+    def pay(self):
+        Path(self.MARK).touch()
+        return sum(range(10**15))
+
+
 class Wanders(Plain):
     def __init__(self, to):
         super().__init__()

@@ -83,6 +83,7 @@ def evaluate(
     max_steps: int | None = None,
     n_envs: int | None = None,
     backend: str = "auto",
+    timeout: float | None = None,
     options: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
 ) -> Evaluation:
     """Run whole episodes and report their raw returns.
@@ -100,6 +101,7 @@ def evaluate(
         max_steps: Cut an episode short here. By default the env's time limit, or else 10,000.
         n_envs: Episodes run side by side. By default up to 10. With 1, no other copy is built.
         backend: As in `make_vec`.
+        timeout: Likewise.
         options: For the env's `reset`: one dict for all episodes, or a list with one for each.
     """
     if not callable(policy):
@@ -112,7 +114,7 @@ def evaluate(
     config, n_envs = EnvConfig.of(env), checked("n_envs", n_envs, Count | None)
     starts = episode_starts(seed, episodes, options)
     masks = not isinstance(policy, Policy) or policy.masked
-    placement = Placement(backend)  # type: ignore[arg-type]
+    placement = Placement(backend, timeout=timeout)  # type: ignore[arg-type]
     with Inspector(Recipe(config, True, seed), placement, masks=masks) as inspector:
         if not config.is_instance:
             wanted = min(episodes, n_envs or _DEFAULT_ENVS)

@@ -53,6 +53,7 @@ class Sampler:
         value: A function from a batch of observations to their values.
         batched: Whether the function `actor` takes all envs' observations at once.
         backend: As in `make_vec`.
+        timeout: Likewise.
     """
 
     def __init__(
@@ -65,11 +66,12 @@ class Sampler:
         value: Callable[[Any], Any] | None = None,
         batched: bool = False,
         backend: str = "auto",
+        timeout: float | None = None,
     ) -> None:
         self.actor, self._value, self._batched = actor, value, batched
         self._seed = fresh_seed() if seed is None else checked("seed", seed, Natural)
         self._config, n_envs = EnvConfig.of(env), checked("n_envs", n_envs, Count | None)
-        placement = Placement(backend)  # type: ignore[arg-type]
+        placement = Placement(backend, timeout=timeout)  # type: ignore[arg-type]
         with Inspector(Recipe(self._config, seed=self._seed), placement) as inspector:
             self.envs = open_envs(inspector, n_envs)
         self._rng = generator(self._seed, Stream.EXPLORATION)

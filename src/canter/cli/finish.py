@@ -9,6 +9,7 @@ from typing import Any
 from canter import runs
 from canter.cli.paths import shown
 from canter.cli.settings import env_config, eval_env_config
+from canter.cli.watchdog import killed_if_stuck
 from canter.errors import ConfigError
 from canter.settings import merged
 from canter.training.agent import Agent, learn_together
@@ -52,7 +53,7 @@ def finish(agents: Sequence[Agent], group: Path, manner: str = "") -> bool:
     )
     last: collections.deque[Report] = collections.deque(maxlen=1)
     try:
-        with show_progress(first.steps, total) as show:
+        with killed_if_stuck(way_on(group)), show_progress(first.steps, total) as show:
             diverged = learn_together(agents, None, [[show, last.append]])
     except (KeyboardInterrupt, SystemExit):
         say_stopped(group, first)
@@ -71,9 +72,14 @@ def finish(agents: Sequence[Agent], group: Path, manner: str = "") -> bool:
 
 
 def say_stopped(group: Path, agent: Agent | None = None) -> None:
-    print(
-        f"Stopped{f' at {agent.steps:,} steps' if agent else ''}. "
-        f"The run so far is in {shown(group)}"
-    )
-    if not (agent and agent.run_dir) or runs.checkpoints(agent.run_dir):
-        print(f"To go on: canter resume {shlex.quote(shown(group))}")
+    at = f" at {agent.steps:,} steps" if agent else ""
+    if agent and agent.saved_steps != agent.steps:
+        saved = agent.saved_steps
+        at += ", with no checkpoint" if saved is None else f", and saved at {saved:,}"
+    print(f"Stopped{at}. The run so far is in {shown(group)}")
+    if not agent or agent.saved_steps is not None:
+        print(way_on(group))
+
+
+def way_on(folder: Path) -> str:
+    return f"To go on: canter resume {shlex.quote(shown(folder))}"

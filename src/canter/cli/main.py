@@ -32,6 +32,7 @@ from canter.cli.options import (
     number,
 )
 from canter.errors import CanterError, DivergedError, EnvError, ExportError, WorkerError, unknown
+from canter.signals import interrupts_fatal
 
 app = typer.Typer(
     help="Fast reinforcement learning on ordinary Gymnasium environments.",
@@ -174,7 +175,8 @@ def search(
 def _importing_jax() -> Iterator[None]:
     """That makes much that lasts and no garbage. Not collecting it saves 0.3 s."""
     gc.disable()
-    yield
+    with interrupts_fatal():
+        yield
     gc.freeze()
     gc.enable()
 

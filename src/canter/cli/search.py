@@ -1,14 +1,15 @@
 """`canter search`, and `canter resume` on its folders."""
 
 import functools
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from canter import runs
+from canter.cli.finish import way_on
 from canter.cli.paths import fixed, shown
 from canter.cli.settings import combine, env_config, read_layers
+from canter.cli.watchdog import killed_if_stuck
 from canter.errors import ConfigError
 from canter.search.plan import find_method, split_settings
 from canter.search.run import Search, SearchReport
@@ -78,12 +79,16 @@ def _finish(run: Search, folder: Path) -> None:
             print(f"{report.progress:4.0%}  {status}", flush=True)
 
     try:
-        with Bar(_PARTS, "starting", int(_PARTS * run.progress)) as bar:
+        with (
+            killed_if_stuck(way_on(folder)),
+            Bar(_PARTS, "starting", int(_PARTS * run.progress)) as bar,
+        ):
             run.run(show)
     finally:
         if not run.complete and run.candidates:
-            print(f"Stopped at {run.candidates:,} candidates.")
-            print(f"To go on: canter resume {shlex.quote(shown(folder))}")
+            saved = run.saved_candidates
+            behind = "" if saved == run.candidates else f", and saved at {saved:,}"
+            print(f"Stopped at {run.candidates:,} candidates{behind}.\n{way_on(folder)}")
     if run.complete:
         print(
             f"Scored {run.candidates:,} candidates in {run.seconds:.1f} s, of which their "

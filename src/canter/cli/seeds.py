@@ -5,21 +5,25 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from canter import runs
 from canter.cli.finish import finish, is_complete, say_stopped
 from canter.cli.paths import shown
-from canter.errors import ConfigError
-from canter.files import write_yaml
+from canter.errors import ConfigError, blaming
+from canter.files import read_yaml, write_yaml
 from canter.intervals import mean_and_margin
-from canter.settings import Count, Settings
+from canter.settings import Count, Natural, Settings, checked
 from canter.tables import show_number
 from canter.training.agent import Agent
 from canter.training.convoy import default_width
 from canter.training.plan import Plan
 from canter.training.spread import finish_all
 
+SeedCount = Annotated[int, Meta(ge=1, le=10_000)]
+_PENDING = "pending-seeds.yaml"
 _SCORES = {"eval/mean_reward": "Final evaluation", "rollout/ep_rew_mean": "Final training return"}
 
 
@@ -47,12 +51,25 @@ class Spread(Settings):
 
 
 def lay_out(group: Path, plan: Plan, count: int) -> None:
-    """A folder with only a config resumes from the start."""
+    """A folder with only a config resumes from the start. What is to come is written down first."""
     with runs.claim(group):
-        for seed in range(first := plan.run.seed or 0, first + count):
-            runs.seed_folder(group, seed).mkdir()
-            config = plan.with_settings(seed=seed).config()
-            write_yaml(runs.seed_folder(group, seed) / runs.CONFIG, config)
+        write_yaml(group / _PENDING, {"seeds": count, "config": plan.config()})
+    finish_layout(group)
+
+
+def finish_layout(group: Path) -> None:
+    """Make any of the seeds' folders that a killed command left unmade."""
+    if not (path := group / _PENDING).is_file():
+        return
+    with runs.lock(group), blaming(path):
+        pending = read_yaml(path)
+        config = checked("config", pending.get("config"), dict[str, Any])
+        first = checked("seed", config.get("seed"), Natural)
+        for seed in range(first, first + checked("seeds", pending.get("seeds"), SeedCount)):
+            (folder := runs.seed_folder(group, seed)).mkdir(exist_ok=True)
+            if not (folder / runs.CONFIG).exists():
+                write_yaml(folder / runs.CONFIG, config | {"seed": seed})
+        path.unlink()
 
 
 def finish_seeds(group: Path, reopen: Callable[[Path], Agent], spread: Spread) -> None:

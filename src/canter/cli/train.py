@@ -3,15 +3,12 @@
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
-
-from msgspec import Meta
 
 from canter import cluster, runs
 from canter.algorithms import find_algorithm
 from canter.cli.finish import finish, is_complete, reopen
 from canter.cli.paths import fixed
-from canter.cli.seeds import Spread, finish_seeds, lay_out
+from canter.cli.seeds import SeedCount, Spread, finish_layout, finish_seeds, lay_out
 from canter.cli.settings import read_layers, read_run
 from canter.settings import Count, checked
 from canter.training.agent import Agent
@@ -33,7 +30,7 @@ def train(
     algorithm = find_algorithm(name)
     layers = list(read_layers(config, assignments, env, algorithm.name()))
     given = {flag: value for flag, value in flags.items() if value is not None}
-    count = checked("seeds", seeds, Annotated[int, Meta(ge=1, le=10_000)] | None)
+    count = checked("seeds", seeds, SeedCount | None)
     spread.check(several=count is not None)
     settings, described, eval_env = read_run(algorithm, env, layers, given)
     if spread.ray is not None:
@@ -63,6 +60,7 @@ def resume(
     assignments: Sequence[str],
     spread: Spread,
 ) -> None:
+    finish_layout(folder)
     if not runs.seed_folders(folder):
         require_run(folder)
     folder = fixed(folder)

@@ -4,17 +4,27 @@ Pickling would run code on loading, and drops the state of MuJoCo and Box2D. But
 reset with the same generators, and given the same actions, does the same again.
 """
 
+import collections
+import itertools
 import random
+import zlib
 from collections.abc import KeysView
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from canter.arrays import detached
+from canter.envs.footprint import is_users
 from canter.envs.wrappers import Env, layers
 
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _OWN = "lasting state"
+_NORMALIZERS = NormalizeObservation, NormalizeReward
+_DEPTH, _MOST_ITEMS, _MOST_NUMBERS = 2, 64, 4096
+"""How much of an attribute its digest covers."""
 
 
 class Origin(NamedTuple):
@@ -25,6 +35,30 @@ class Origin(NamedTuple):
     steps: int
     """Taken since."""
     score: float
+
+
+def attribute_digests(env: Env) -> dict[str, int]:
+    """Of the plain data that the user's layers hold, and Gymnasium's normalising wrappers."""
+    found = {}
+    for layer in layers(env):
+        if is_users(type(layer).__module__) or isinstance(layer, _NORMALIZERS):
+            for name, value in vars(layer).items():
+                if name != "_np_random_seed":  # Gymnasium's note of a reset long ago.
+                    found[f"{type(layer).__name__}.{name}"] = _digest(value, _DEPTH)
+    return found
+
+
+def _digest(value: Any, depth: int) -> int:
+    if isinstance(value, int | float | np.generic):
+        return zlib.crc32(repr(value.item() if isinstance(value, np.generic) else value).encode())
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return zlib.crc32(value.flat[:_MOST_NUMBERS].tobytes())
+    if isinstance(value, RunningMeanStd) or is_users(type(value).__module__):
+        value = {} if isinstance(value, gymnasium.Env) else getattr(value, "__dict__", {})
+    if depth and isinstance(value, dict | list | tuple | collections.deque):
+        items = itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
+        return hash((len(value), *(_digest(item, depth - 1) for item in items))) % 2**32
+    return 0
 
 
 class Lasting:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import statistics
 import time
@@ -119,7 +120,7 @@ class Search:
             (alone and objective.envs) or source, episodes, objective.seed, episodes
         )
         resources.callback(self._evaluator.close)
-        self.candidates = self.steps = 0
+        self.candidates = self.steps = self.saved_candidates = 0
         self.seconds = self.rollout_seconds = 0.0
         """Spent in `run`, and of that on the episodes of candidates."""
         self.evaluation: Evaluation | None = None
@@ -151,7 +152,8 @@ class Search:
         self._stopping, folder = False, self._folder
         began, saved_at = time.perf_counter() - self.seconds, time.perf_counter()
         if folder and not self.complete:
-            folder.begin(self.plan, self._history, self.steps)
+            if folder.begin(self.plan, self._history, self.steps):
+                self._leaders = [(-math.inf, batch) for _, batch in self._leaders]
             self._save()
         with signals_deferred(lambda: setattr(self, "_stopping", True)):
             while not (self.complete or self._stopping):
@@ -240,7 +242,8 @@ class Search:
             "offsets": self.objective.offsets,
             "evaluations": self._history.arrays(),
         }
-        self._folder.save_checkpoint(self.steps, {}, notes, _KEPT_CHECKPOINTS)
+        self._folder.save_checkpoint(self.plan, self.steps, {}, notes, _KEPT_CHECKPOINTS)
+        self.saved_candidates = self.candidates
         if self._leaders and not self.complete:
             self._folder.save_policy(self.policy)
 

@@ -23,6 +23,7 @@ from canter.training.compiled import CompiledCollector
 from canter.training.convoy import Convoy
 from canter.training.env_handle import TrainingEnvs
 from canter.training.evaluator import Evaluator
+from canter.training.forks import refuse_a_fork
 from canter.training.plan import Plan, make_plan
 from canter.training.run import Run
 from canter.training.run_folder import RunFolder
@@ -151,6 +152,11 @@ class Agent:
         return self._run.collector.learned_steps
 
     @property
+    def saved_steps(self) -> int | None:
+        """Those of the checkpoint that the run folder would resume from, if there is one."""
+        return self._run.folder.saved_steps if self._run.folder else None
+
+    @property
     def planned_steps(self) -> int | None:
         """The length of the run: the preset's, or the `steps` setting."""
         return self._run.plan.run.steps
@@ -265,6 +271,7 @@ def learn_together(
 
     All must have the same length and frequencies. The result holds those that diverged.
     """
+    refuse_a_fork()
     collectors = [agent._run.collector for agent in agents]
     convoy = Convoy([each for each in collectors if isinstance(each, CompiledCollector)])
     turns = {x: x._run.turns(x, steps, own) for x, own in itertools.zip_longest(agents, callbacks)}

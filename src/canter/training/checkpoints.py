@@ -25,6 +25,7 @@ _REST = 50
 
 def _write(run: "Run", folder: RunFolder) -> Path:
     collector = run.collector
+    folder.keep_earlier(run.plan, run.history, collector.learned_steps)
     notes = {
         "facts": fixed_facts(run.plan),
         "requested": min(run.requested, collector.steps),
@@ -33,7 +34,10 @@ def _write(run: "Run", folder: RunFolder) -> Path:
         "evaluations": run.history.arrays(),
     }
     keep = run.plan.run.keep_checkpoints
-    path = folder.save_checkpoint(collector.learned_steps, collector.arrays(), notes, keep)
+    path = folder.save_checkpoint(
+        run.plan, collector.learned_steps, collector.arrays(), notes, keep
+    )
+    folder.saved_steps = collector.steps
     folder.write_config(run.plan)  # Last, since a folder with only a config resumes from the start.
     return path
 
@@ -47,6 +51,7 @@ def restore(run: "Run", checkpoint: CheckpointFile, folder: RunFolder | None) ->
     run.history = History(notes["evaluations"])
     if folder:
         folder.restore(notes)
+        folder.saved_steps = collector.steps
 
 
 class Checkpoints:

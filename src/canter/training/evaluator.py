@@ -39,6 +39,10 @@ class History:
             column.append(value)
         self._means.append(result.mean)
 
+    def clear(self) -> None:
+        for column in (*self.columns.values(), self._means):
+            column.clear()
+
     @property
     def since_best(self) -> int:
         return len(self._means) - 1 - int(np.argmax(self._means)) if self._means else 0
@@ -66,6 +70,7 @@ class Evaluator:
     def __init__(self, source: Inspector | Envs, episodes: int, seed: int, most: int = 1) -> None:
         """At `most` that many episodes run side by side. Envs that are given are only borrowed."""
         self._episodes, self._seed, self._renews = episodes, seed, False
+        self._closed = False
         self._inspector = source if isinstance(source, Inspector) else None
         if not isinstance(source, Inspector):
             self._envs = source
@@ -90,14 +95,15 @@ class Evaluator:
 
     def __call__(self, policy: Policy, seed: int | None = None) -> Evaluation:
         """Another `seed` gives other episodes."""
-        if self._renews and self._inspector and self._envs.resets:
+        used_up = self._renews and self._envs.resets
+        if self._inspector and not self._closed and (used_up or self._envs.closed):
             self._envs.close()
             self._envs = self._open(self._inspector)
         starts = episode_starts(self._seed if seed is None else seed, self._episodes)
         return run_policy(self._envs, policy, starts)
 
     def close(self) -> None:
-        self._renews = False
+        self._closed = True
         if self._inspector:
             release(self._envs, self._inspector.recipe.config)
 

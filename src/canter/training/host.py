@@ -217,6 +217,7 @@ class HostCollector(Collector):
         return super().notes() | {
             "acting": self._acting_vector,
             "origins": origins,
+            "attributes": list(self.envs.attribute_digests()) if origins else [],
             "actions": self._journal.actions(),
             "taken": jax.tree.map(lambda *x: np.array(x), *taken) if taken else None,
             "observation": () if self._resets is None else self._observation,
@@ -240,6 +241,7 @@ class HostCollector(Collector):
             )
             return
         self._resets = self._envs.resets
+        self._say_what_differs(notes.get("attributes", ()))
         for time in range(len(taken[1]) if taken else 0):
             seen, action, extra, first, step = jax.tree.map(operator.itemgetter(time), taken)
             self._taken.append((seen, action, extra, first, Step._make((*step[:5], (), step[5]))))
@@ -248,6 +250,15 @@ class HostCollector(Collector):
         self._noise = self._noise_stream()
         began = [self._tick - origin.steps for origin in origins]
         self._journal = Journal(self._tick - self.progress, began, notes["actions"])
+
+    def _say_what_differs(self, saved: Sequence[dict[str, int]]) -> None:
+        pairs = zip(saved, self.envs.attribute_digests(), strict=False)
+        if names := {x for then, now in pairs for x in then if then[x] != now.get(x, then[x])}:
+            logging.getLogger("canter").warning(
+                "%s could not be brought back, so the run may differ from one that was never "
+                "stopped. An env can declare such state with get_lasting_state.",
+                ", ".join(sorted(names)[:3]),
+            )
 
     def _replay(self, origins: list[Origin], notes: dict[str, Any]) -> bool:
         n_envs, decoder, layout = self.task.n_envs, self.actor.decoder, self.task.actions

@@ -9,6 +9,7 @@ from typing import Any
 from canter.arrays import all_finite
 from canter.envs.monitor import SUCCESS, Episode, success_rate
 from canter.errors import DivergedError, EnvError
+from canter.signals import Interrupted
 from canter.training.callbacks import Callback
 from canter.training.collector import Collector
 from canter.training.reports import Report, StepReport
@@ -80,7 +81,7 @@ class Loop:
         except DivergedError:
             self.healthy = False
             raise
-        except EnvError:
+        except (EnvError, Interrupted):
             self.settled = self.collector.outlives_its_envs
             raise
         finally:

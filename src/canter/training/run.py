@@ -118,8 +118,9 @@ class Run:
     def _begin(self) -> None:
         self.learning = True
         if self.folder:
-            self.folder.begin(self.plan, self.history, self.collector.learned_steps)
-            if self.checkpoints.frequency != 0 and not runs.checkpoints(self.folder.path):
+            other_env = self.folder.begin(self.plan, self.history, self.collector.learned_steps)
+            has_none = self.checkpoints.frequency != 0 and not runs.checkpoints(self.folder.path)
+            if other_env or has_none:
                 self.checkpoints.write()
 
     def _train(self, group: Group) -> Generator[None, None, bool]:

@@ -1,6 +1,8 @@
 """The folder in which a run keeps its settings, policies, logs and checkpoints."""
 
 import contextlib
+import json
+import logging
 import math
 import os
 from pathlib import Path
@@ -22,6 +24,8 @@ from canter.training.reports import Report, crossed
 
 _APPENDED = runs.PROGRESS, "0.monitor.csv", events.NAMES
 """The files that only grow. Resuming cuts them back to the sizes that the checkpoint notes."""
+_SUPERSEDED = "superseded"
+"""Holds the checkpoints of steps that `set_state` has taken back."""
 
 
 class Described(Protocol):
@@ -49,6 +53,9 @@ class RunFolder:
         """Of the values for the next row, with their counts."""
         self._row_wanted = False
         self._best = -math.inf
+        self._ran_under: dict[str, Any] | None = None
+        """The config of the checkpoint that the run was resumed from."""
+        self.saved_steps: int | None = None
 
     def write_config(self, plan: Described) -> None:
         """Any other versions that the run has had stay on record."""
@@ -64,11 +71,15 @@ class RunFolder:
         write_yaml(path, config)
         self._written = plan
 
-    def begin(self, plan: Described, history: History, steps: int) -> None:
-        """Open the logs, less whatever was written to them after the checkpoint."""
+    def begin(self, plan: Described, history: History, steps: int) -> bool:
+        """Open the logs, less whatever was written to them after the checkpoint.
+
+        The result is whether scores are now of another env, and so start afresh.
+        """
+        other_env = self.keep_earlier(plan, history, steps)
         self.write_config(plan)
         if self._logs:
-            return
+            return other_env
         for folder in (self.path, self.path / runs.CHECKPOINTS):
             remove_drafts(folder)
         for path in self._appended():
@@ -76,6 +87,8 @@ class RunFolder:
                 path.unlink()
             elif path.stat().st_size > self._sizes[path.name]:
                 os.truncate(path, self._sizes[path.name])
+            elif path.stat().st_size < self._sizes[path.name]:
+                _drop_cut_row(path)
         history.write(self.path / runs.EVALUATIONS)
         with contextlib.suppress(PolicyFileError, KeyError):
             self._best = PolicyFile(self.path / runs.BEST).origin["score"]
@@ -83,6 +96,26 @@ class RunFolder:
         self._files.callback(self._monitor.close)
         self._logs, self._logged_steps = Logs(self.path, steps), steps
         self._files.callback(self._logs.close)
+        return other_env
+
+    def keep_earlier(self, plan: Described, history: History, steps: int) -> bool:
+        """Settings that a resume has changed stay on record, and so do scores on another env."""
+        earlier, self._ran_under = self._ran_under, None
+        if not (earlier and steps) or _settings(earlier) == (now := _settings(plan.config())):
+            return False
+        if not (path := self._until(runs.CONFIG, steps)).exists():
+            write_yaml(path, earlier)
+        if _scored_on(_settings(earlier)) == _scored_on(now):
+            return False
+        if not (path := self._until(runs.EVALUATIONS, steps)).exists():
+            history.write(path)
+        if (self.path / runs.BEST).exists() and not self._until(runs.BEST, steps).exists():
+            (self.path / runs.BEST).rename(self._until(runs.BEST, steps))
+        history.clear()
+        return True
+
+    def _until(self, name: str, steps: int) -> Path:
+        return (self.path / name).with_stem(f"{Path(name).stem}-until-{steps}")
 
     def _appended(self) -> list[Path]:
         return [path for pattern in _APPENDED for path in self.path.glob(pattern)]
@@ -115,21 +148,49 @@ class RunFolder:
             policy.save(self.path / runs.BEST)
         history.write(self.path / runs.EVALUATIONS)
 
-    def save_checkpoint(self, steps: int, arrays: Any, notes: dict[str, Any], keep: int) -> Path:
+    def save_checkpoint(
+        self, plan: Described, steps: int, arrays: Any, notes: dict[str, Any], keep: int
+    ) -> Path:
+        """It is the one that resumes, even if the folder has some with more steps."""
         if self._logs:
             self._logs.sync()
             self._sizes = {path.name: path.stat().st_size for path in self._appended()}
         logs = {"sizes": self._sizes, "sums": self._sums}
         path = runs.checkpoint_path(self.path, steps)
         path.parent.mkdir(exist_ok=True)
-        write_checkpoint(path, arrays, notes | {"logs": logs})
-        for old in runs.checkpoints(self.path)[:-keep]:
+        write_checkpoint(path, arrays, notes | {"logs": logs, "config": plan.config()})
+        later = runs.checkpoints(self.path)
+        for ahead in later[later.index(path) + 1 :]:
+            (superseded := path.parent / _SUPERSEDED).mkdir(exist_ok=True)
+            ahead.replace(superseded / ahead.name)
+        by_age = sorted(path.parent.glob(f"{_SUPERSEDED}/*"), key=lambda x: x.stat().st_mtime_ns)
+        for old in runs.checkpoints(self.path)[:-keep] + by_age[:-keep]:
             old.unlink()
         return path
 
     def restore(self, notes: dict[str, Any]) -> None:
         logs = notes["logs"]
         self._sizes, self._sums = logs["sizes"], logs["sums"]
+        self._ran_under = notes.get("config") or read_yaml(self.path / runs.CONFIG)
 
     def close(self) -> None:
         self._files.close()
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps({k: v for k, v in config.items() if k != "versions"}))
+
+
+def _scored_on(settings: dict[str, Any]) -> Any:
+    env = settings.get("eval_env") or settings.get("env")
+    return env | {"monitor_keys": None} if isinstance(env, dict) else env
+
+
+def _drop_cut_row(path: Path) -> None:
+    """For a log that is shorter than the checkpoint says, as in a copy of a live folder."""
+    logging.getLogger("canter").warning("%s was cut short, so it lacks some rows.", path)
+    if path.match(events.NAMES):  # Each start of the logs has a new one.
+        return
+    data = path.read_bytes()
+    has_header = path.suffix != ".csv" or data.count(b"\n") >= 2
+    os.truncate(path, data.rfind(b"\n") + 1 if has_header else 0)

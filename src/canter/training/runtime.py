@@ -7,8 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from canter.training.forks import refuse_a_fork
+
 
 def prepare_jax() -> None:
+    refuse_a_fork()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "canter" / "jax"

@@ -18,7 +18,7 @@ from canter.envs.forms import BadOutputError, as_flag, observation_writer, one_n
 from canter.envs.generators import current_bits, use_bits
 from canter.envs.mirror import assign
 from canter.envs.monitor import SUCCESS
-from canter.envs.origins import Origin
+from canter.envs.origins import Origin, attribute_digests
 from canter.envs.vector.buffers import Buffers
 from canter.envs.vector.failures import blaming_env, failure, same_instance_error
 from canter.envs.vector.infos import Columns, to_columns
@@ -298,6 +298,9 @@ class Block:
             Origin(*member.origin, self._steps - member.began, member.score.score_so_far)
             for member in self.members.values()
         ]
+
+    def attribute_digests(self) -> list[dict[str, int]]:
+        return [attribute_digests(member.env) for member in self.members.values()]
 
     def replay(self, origins: Sequence[Origin], actions: Leaves, masked: bool) -> bool:
         """Whether each env's episode ran again to the same score. An env that is not where it was

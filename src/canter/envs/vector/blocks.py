@@ -28,6 +28,7 @@ from canter.envs.vector.on_ray import RayRemote
 from canter.envs.vector.remote import Remote
 from canter.errors import CanterError, ConfigError, CopyError, EnvError
 from canter.seeds import Stream, env_seeds
+from canter.signals import interruptible
 from canter.spaces import Layout
 
 _STEP = {wanted: encode(("step", wanted)) for wanted in itertools.product((False, True), repeat=3)}
@@ -170,6 +171,7 @@ class BlockEnvs(Envs):
     def _begin(self, starts: Sequence[Start]) -> tuple[Leaves, dict[str, Any]]:
         return self._reset(dict(enumerate(starts)), rest_others=True)
 
+    @interruptible
     def _reset(self, starts: dict[int, Start], *, rest_others: bool) -> tuple[Leaves, Any]:
         self._require_open()
         with self._closing_on_error():
@@ -200,7 +202,9 @@ class BlockEnvs(Envs):
                 f"the episode of env {self._awaiting_reset.argmax()} has ended, and autoreset is "
                 "disabled. Call reset(options={'reset_mask': terminated | truncated}) first."
             )
-        ended, _, columns, final_columns = self._step(leaves, (True, self.monitor is not None, True))
+        ended, _, columns, final_columns = self._step(
+            leaves, (True, self.monitor is not None, True)
+        )
         buffers, join = self._buffers, self.observation_layout.join
         info = infos.batch(columns, n_envs) if columns else {}
         terminated, truncated = buffers.terminated.copy(), buffers.truncated.copy()
@@ -238,6 +242,7 @@ class BlockEnvs(Envs):
         terminated, truncated = buffers.terminated.copy(), buffers.truncated.copy()
         return Step(observation, successor, buffers.reward.copy(), terminated, truncated, episodes)
 
+    @interruptible
     def _step(self, actions: Leaves, wanted: tuple[bool, ...]) -> tuple[Any, Any, Any, Any]:
         """The blocks' outcomes as one. `wanted` is the arguments of `Block.step`."""
         if not self._started:
@@ -262,7 +267,7 @@ class BlockEnvs(Envs):
                 if reply:
                     outcomes.append(reply)
         except BaseException:
-            self._abandon()
+            self.discard()
             raise
         if not outcomes:
             return (), (), (), ()
@@ -299,6 +304,9 @@ class BlockEnvs(Envs):
 
     def origins(self) -> list[Origin] | None:
         return None if self.closed else list(self._each("origins"))
+
+    def attribute_digests(self) -> Sequence[dict[str, int]]:
+        return () if self.closed else self._each("attribute_digests")
 
     def replay(
         self, origins: Sequence[Origin], actions: Leaves, observation: Leaves, *, masked: bool
@@ -391,19 +399,16 @@ class BlockEnvs(Envs):
         try:
             yield
         except BaseException:
-            self._abandon()
+            self.discard()
             raise
 
-    def _abandon(self) -> None:
-        """Close after a failure, which no error from closing may hide."""
-        with contextlib.suppress(Exception):
-            self.close()
-
     def discard(self) -> None:
-        """Close a throwaway copy, whose failing or hanging to close must not end the run."""
+        """Close envs whose failing or hanging to close must not end the run."""
         if not self.closed:
-            with cut_short_after(worker.CLOSE_SECONDS) if self.local else contextlib.nullcontext():
-                self._abandon()
+            alone = self.local and not self._remotes  # With workers, `close` has a limit itself.
+            limit = cut_short_after(worker.CLOSE_SECONDS) if alone else contextlib.nullcontext()
+            with limit, contextlib.suppress(Exception):
+                self.close()
 
     def close_extras(self, **kwargs: Any) -> None:
         self.closed, self._started, self._mirror = True, False, None

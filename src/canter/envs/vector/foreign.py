@@ -12,6 +12,7 @@ from canter.envs.monitor import SUCCESS, Episode
 from canter.envs.vector.interface import Envs, Step
 from canter.envs.vector.member import Start, Traits
 from canter.errors import ConfigError, EnvError
+from canter.signals import interruptible
 from canter.spaces import same_but_for_ones
 
 
@@ -45,6 +46,7 @@ class ForeignEnvs(Envs):
         self._ended = np.zeros(self.num_envs, bool)
         self._steps = 0
 
+    @interruptible
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         seed, self.first_seed = self.first_seed if seed is None else seed, None
         chosen = (options or {}).get("reset_mask", slice(None))
@@ -81,6 +83,7 @@ class ForeignEnvs(Envs):
             info["_final_obs"] = ended
         return join(step.observation), step.reward, step.terminated, step.truncated, info
 
+    @interruptible
     def _step(self, actions: Any) -> tuple[Step, dict[str, Any]]:
         self._steps += 1
         observation, reward, terminated, truncated, info = self.envs.step(actions)

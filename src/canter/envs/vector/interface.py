@@ -121,6 +121,10 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
         """Of each env's episode, if they are known."""
         return None
 
+    def attribute_digests(self) -> Sequence[dict[str, int]]:
+        """For each env, digests by which to tell whether a replay has brought back all of it."""
+        return ()
+
     def replay(
         self, origins: Sequence[Origin], actions: Leaves, observation: Leaves, *, masked: bool
     ) -> bool:

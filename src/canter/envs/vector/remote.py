@@ -42,7 +42,7 @@ def launch(
     arguments = [list(map(str, sys.path)), module, [*descriptors, os.getpid()], sys.argv]
     return subprocess.Popen(
         [sys.executable, "-P", "-c", _PROGRAM, json.dumps(arguments)],
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,  # It closes when this process ends, in whatever way.
         cwd=directory,
         pass_fds=(*descriptors, *shared),
         env=_ONE_THREAD | dict(os.environ),
@@ -55,6 +55,8 @@ def kill(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+    if process.stdin:
+        process.stdin.close()
 
 
 def fate(process: subprocess.Popen[bytes]) -> str:

@@ -1,11 +1,13 @@
 """The program that a worker process runs: build a block of envs, then do as the parent says."""
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -151,3 +153,23 @@ def outlive_no_parent(parent: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+    lifeline = os.dup(0)
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+    if sys.platform == "linux":
+        _end_soon_after_closing_of(lifeline)
+
+
+def _end_soon_after_closing_of(pipe: int) -> None:
+    """Without Python, whose threads stand still while an env in C holds the interpreter's lock.
+
+    The kernel signals the closing, and libc's `alarm` is the handler. That takes the signal's
+    number, 5, for seconds, which leaves envs that are not stuck the time to close.
+    """
+    import fcntl
+
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGTRAP, libc.alarm)
+    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGTRAP)
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
