@@ -9,7 +9,6 @@ import logging
 import os
 import platform
 import re
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,9 @@ from canter.errors import ConfigError
 from canter.files import is_draft, read_yaml
 from canter.importing import module_of
 from canter.networks.network import ENCODERS, MODULE_ROLES
+from canter.revision import git_revision
 from canter.settings import Settings
+from canter.trust import Kind, Name, Source
 
 CONFIG, POLICY, BEST = "config.yaml", "policy.safetensors", "best.safetensors"
 PROGRESS, EVALUATIONS, CHECKPOINTS = "progress.jsonl", "evaluations.npz", "checkpoint"
@@ -180,10 +181,8 @@ def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in ("canter", "jax", "numpy", "gymnasium"):
         versions[package] = importlib.metadata.version(package)
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=5)
-        versions["git"] = done.stdout.strip()
+    if revision := git_revision():
+        versions["git"] = revision
     return versions
 
 
@@ -200,6 +199,29 @@ def settings_in(config: dict[str, Any], path: Path) -> dict[str, Any]:
         )
     config.pop("versions", None)
     return config
+
+
+def is_run_folder(folder: Path) -> bool:
+    """A project may have a `config.yaml` too, but only canter's records versions."""
+    if (folder / "study.yaml").is_file() and (folder / "study.log").is_file():
+        return True
+    results = (folder / name for name in (POLICY, BEST, PROGRESS, CHECKPOINTS))
+    config = folder / CONFIG
+    return (
+        config.is_file() and any(map(Path.exists, results)) and b"versions" in config.read_bytes()
+    )
+
+
+def source_of(path: Path, *, trust: bool) -> Source:
+    """Of a settings file that the user has named."""
+    return Source(path, trust, path.parent.absolute() if is_run_folder(path.parent) else None)
+
+
+def names_in_settings(settings: Mapping[str, Any]) -> Iterator[Name]:
+    """Those of an algorithm or a search method."""
+    for role, kind in (dict.fromkeys(MODULE_ROLES, Kind.MODULE) | {"genome": Kind.GENOME}).items():
+        if isinstance(text := settings.get(role), str) and {*text} & {*":."}:
+            yield Name(text, kind)
 
 
 def announce_imports(*configs: EnvConfig | None) -> None:

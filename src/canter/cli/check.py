@@ -10,9 +10,9 @@ from canter.runs import announce_imports
 from canter.spaces import MASK, Layout
 
 
-def check(env: str, config: Path | None, assignments: Sequence[str]) -> bool:
+def check(env: str, config: Path | None, assignments: Sequence[str], *, trust: bool) -> bool:
     """Whether the env has no serious fault."""
-    layers = list(read_layers(config, assignments, env))
+    layers = list(read_layers(config, assignments, env, trust=trust))
     require_env_only(layers)
     described = env_config(layers, env)
     announce_imports(described)

@@ -24,10 +24,12 @@ from canter.runs import (
     CONFIG,
     POLICY,
     announce_imports,
+    names_in_settings,
     network_modules,
     read_config,
     seed_folders,
 )
+from canter.trust import Source, require_trusted
 
 
 def policy_path(source: Path, *, best: bool) -> Path:
@@ -39,31 +41,34 @@ def policy_path(source: Path, *, best: bool) -> Path:
 
 
 def find_policy(
-    source: Path, env: str | None, config: Path | None, assignments: Sequence[str], *, best: bool
+    source: Path,
+    env: str | None,
+    config: Path | None,
+    assignments: Sequence[str],
+    *,
+    best: bool,
+    trust: bool,
 ) -> tuple[Policy, EnvConfig]:
     """A policy and the env to run it on. Modules are imported only if a config file names them."""
     path = policy_path(source, best=best)
-    file, given = PolicyFile(path), list(read_layers(config, assignments, env))
+    file, given = PolicyFile(path), list(read_layers(config, assignments, env, trust=trust))
     require_env_only(given, besides=MODULE_ROLES)
     trained_on = {"env": file.origin.get("env")}
     folder = path.parent.parent if path.parent.name == "checkpoint" else path.parent
     run = read_config(folder / CONFIG) if (folder / CONFIG).is_file() else None
     if run is not None and (source.is_dir() or _same_env(run.get("env"), trained_on["env"])):
-        given.insert(0, (str(folder / CONFIG), run))
-        described = env_config(given, env)
+        given.insert(0, (Source(folder / CONFIG, trust, folder.absolute()), run))
+        layers = given
     elif not (trained_on["env"] or env or any("env" in layer for _, layer in given)):
         raise ConfigError(f"{path} does not say what it was trained on. Name that with --env.")
     else:
-        described = env_config([(str(path), trained_on), *given], env)
-        allowed = env_config([("--env", {"env": "unnamed"}), *given], env).modules
-        if modules := [module for module in described.modules if module not in allowed]:
-            raise ConfigError(
-                f"{path} was trained with code from {', '.join(modules)}, and a policy file "
-                "imports nothing. Give its run folder, or name the env with --env or --config."
-            )
-    announce_imports(described)
+        layers = [(Source(path, is_policy=True), trained_on), *given]
     named = {role: x for _, layer in given for role, x in layer.items() if role in file.modules}
-    return Policy(*file.restore(network_modules(named)), file.origin), described
+    with _output_to_stderr():
+        described = env_config(layers, env)
+        require_trusted(names_in_settings(named), given)
+        announce_imports(described)
+        return Policy(*file.restore(network_modules(named)), file.origin), described
 
 
 def had_one_copy(source: Path) -> bool:

@@ -8,22 +8,28 @@ from typing import Any
 
 from canter import runs
 from canter.cli.paths import shown
-from canter.cli.settings import env_config, eval_env_config
+from canter.cli.settings import SET, env_config, eval_env_config
 from canter.errors import ConfigError
 from canter.settings import merged
 from canter.training.agent import Agent, learn_together
 from canter.training.progress import show_progress
 from canter.training.reports import Report
 from canter.training.saved_run import require_run
+from canter.trust import Source, require_trusted
 
 
-def reopen(run: Path, env: str | None, assigned: Mapping[str, Any]) -> Agent:
-    """`assigned` holds what `--set` and `--steps` change."""
+def reopen(
+    run: Path, env: str | None, assigned: Mapping[str, Any], *, group: Path, trust: bool
+) -> Agent:
+    """`assigned` holds what `--set` and `--steps` change. `group` is the folder that was named."""
     require_run(run)
     saved = runs.read_config(run / runs.CONFIG)
-    layers = [(str(run / runs.CONFIG), settings := merged(saved, assigned))]
+    settings = merged(saved, assigned)
+    layers = [(Source(run / runs.CONFIG, trust, group), saved), (SET, assigned)]
+    require_trusted(runs.names_in_settings(settings), layers)
     changes = {name: settings[name] for name in assigned.keys() - {"env", "eval_env"}}
-    agent = Agent.resume(run, env_config(layers, env), eval_env=eval_env_config(layers), **changes)
+    described, eval_env = env_config(layers, env), eval_env_config(layers)
+    agent = Agent.resume(run, described, eval_env=eval_env, trust=True, **changes)
     total = agent.planned_steps
     if total is None or (total < agent.learned_steps and total != saved.get("steps")):
         agent.close()

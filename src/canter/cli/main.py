@@ -29,8 +29,10 @@ from canter.cli.options import (
     Set,
     Source,
     Together,
+    Trust,
     number,
 )
+from canter.cli.project import add_current_folder
 from canter.errors import CanterError, DivergedError, EnvError, ExportError, WorkerError, unknown
 
 app = typer.Typer(
@@ -70,6 +72,7 @@ def train(
     jobs: Jobs = None,
     ray: Ray = None,
     together: Together = None,
+    trust: Trust = False,
 ) -> None:
     """Train an agent. Settings come from the env's preset, then --config, then --set."""
     with _importing_jax():
@@ -77,9 +80,8 @@ def train(
         from canter.cli.train import train
 
     flags = {"steps": steps, "seed": seed, "n_envs": n_envs, "backend": backend}
-    train(
-        algorithm, env, flags, config, assignments or [], out, seeds, Spread.of(jobs, ray, together)
-    )
+    spread = Spread.of(jobs, ray, together)
+    train(algorithm, env, flags, config, assignments or [], out, seeds, spread, trust=trust)
 
 
 @app.command()
@@ -92,13 +94,16 @@ def resume(
     jobs: Jobs = None,
     ray: Ray = None,
     together: Together = None,
+    trust: Trust = False,
 ) -> None:
     """Go on with a run from its newest checkpoint."""
     with _importing_jax():
         from canter.cli.seeds import Spread
         from canter.cli.train import resume
 
-    resume(folder, steps, budget, env, assignments or [], Spread.of(jobs, ray, together))
+    resume(
+        folder, steps, budget, env, assignments or [], Spread.of(jobs, ray, together), trust=trust
+    )
 
 
 @app.command()
@@ -134,6 +139,7 @@ def tune(
     backend: Backend = None,
     config: Config = None,
     assignments: Set = None,
+    trust: Trust = False,
 ) -> None:
     """Search for good settings. --config gives the first trial, and --set holds for all."""
     from canter.envs.registry import needs_extra
@@ -145,7 +151,7 @@ def tune(
     flags |= {"seeds": seeds, "jobs": jobs, "sampler": sampler, "pruner": pruner}
     flags |= {"evaluations": evaluations, "finalists": finalists, "final_seeds": final_seeds}
     flags |= {"together": together, "target": target}
-    tune(algorithm, env, flags, config, assignments or [], space, out, storage, ray)
+    tune(algorithm, env, flags, config, assignments or [], space, out, storage, ray, trust=trust)
 
 
 @app.command()
@@ -161,13 +167,14 @@ def search(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run folder, in place of runs/METHOD/ENV_N.")
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Search for a policy without gradients."""
     with _importing_jax():
         from canter.cli.search import search
 
     flags = {"budget": budget, "seed": seed, "n_envs": n_envs, "backend": backend}
-    search(method, env, flags, config, assignments or [], out)
+    search(method, env, flags, config, assignments or [], out, trust=trust)
 
 
 @contextlib.contextmanager
@@ -191,12 +198,13 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     config: Config = None,
     assignments: Set = None,
+    trust: Trust = False,
 ) -> None:
     """Score a trained policy on whole episodes."""
     from canter.cli.evaluate import evaluate, find_policy, had_one_copy
 
-    policy, env_config = find_policy(source, env, config, assignments or [], best=best)
     options = {"seed": seed, "n_envs": n_envs or (1 if had_one_copy(source) else None)}
+    policy, env_config = find_policy(source, env, config, assignments or [], best=best, trust=trust)
     evaluate(policy, env_config, episodes, as_json=as_json, deterministic=not sample, **options)
 
 
@@ -215,6 +223,7 @@ def play(
     config: Config = None,
     assignments: Set = None,
     overwrite: Overwrite = False,
+    trust: Trust = False,
 ) -> None:
     """Watch a trained policy."""
     from canter.cli.evaluate import find_policy
@@ -223,9 +232,10 @@ def play(
 
     if video:
         require_new(video, overwrite=overwrite)
-    policy, described = find_policy(source, env, config, assignments or [], best=best)
+    path = video and video.absolute()  # Importing the env may change the working directory.
+    policy, described = find_policy(source, env, config, assignments or [], best=best, trust=trust)
     options: Any = {"episodes": episodes, "seed": seed, "max_steps": max_steps}
-    result = play(policy, described, video=video, deterministic=not sample, **options)
+    result = play(policy, described, video=path, deterministic=not sample, **options)
     print(f"{described.name}: {result}" + f"\nThe recording is in {video}" * bool(video))
 
 
@@ -268,11 +278,12 @@ def check(
     env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
     config: Config = None,
     assignments: Set = None,
+    trust: Trust = False,
 ) -> None:
     """Look for what would harm training on an env, and find its fastest backend."""
     from canter.cli.check import check
 
-    if not check(env, config, assignments or []):
+    if not check(env, config, assignments or [], trust=trust):
         raise typer.Exit(1)
 
 
@@ -312,7 +323,7 @@ def zoo(context: typer.Context) -> None:
 
 def main() -> None:
     """Exits with 2 for bad input, 1 for a failure while running, and 130 or 143 on a signal."""
-    sys.path.append(str(Path.cwd()))  # For `my_module:MyEnv`. Last, so that it shadows nothing.
+    add_current_folder(sys.argv[1:])
     handler = logging.StreamHandler(_CurrentStderr())
     said: collections.Counter[str] = collections.Counter()
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 ENV_HELP = "A registered id, module:Id, module:Class or module:factory."
+TRUST_HELP = "Let the files that are read name any class or function."
 # Numbers arrive as text, so that 1e6 and 1_000_000 mean here what they mean in a file.
 Seed = Annotated[str | None, Option(metavar="S", help="The root of all randomness.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="A YAML file of settings.")]
@@ -29,6 +30,7 @@ Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cl
 Together = Annotated[
     str | None, Option(metavar="N", help="Runs on a compiled env that train as one program.")
 ]
+Trust = Annotated[bool, Option("--trust", help=TRUST_HELP)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from canter import runs
 from canter.cli.paths import fixed, shown
-from canter.cli.settings import combine, env_config, read_layers
+from canter.cli.settings import SET, combine, env_config, read_layers
 from canter.errors import ConfigError
 from canter.search.plan import find_method, split_settings
 from canter.search.run import Search, SearchReport
 from canter.settings import merged
 from canter.training.progress import Bar, show_score
+from canter.trust import Source
 
 _PARTS = 1000
 
@@ -25,16 +26,19 @@ def search(
     config: Path | None,
     assignments: Sequence[str],
     out: Path | None,
+    *,
+    trust: bool,
 ) -> None:
     method = find_method(name)
-    layers = list(read_layers(config, assignments, env, method.name))
+    root, out = fixed(Path("runs")), out and fixed(out)
+    layers = list(read_layers(config, assignments, env, method.name, trust=trust))
     if any(layer.get("eval_env") for _, layer in layers):
         raise ConfigError("a search takes no eval_env. Use env.eval_kwargs.")
     settings = combine(method.name, functools.partial(split_settings, method), layers)
     settings |= {flag: value for flag, value in flags.items() if value is not None}
     runs.announce_imports(described := env_config(layers, env))
     runs.network_modules(settings, ["genome"])
-    folder = fixed(out or runs.new_run_folder(Path("runs"), method.name, env))
+    folder = out or runs.new_run_folder(root, method.name, env)
     with (
         runs.removed_if_empty(folder, out is None),
         Search(name, described, run_dir=folder, **settings) as run,
@@ -42,10 +46,12 @@ def search(
         _finish(run, folder)
 
 
-def resume(folder: Path, env: str | None, assigned: Mapping[str, Any]) -> None:
-    settings = merged(runs.read_config(folder / runs.CONFIG), assigned)
+def resume(folder: Path, env: str | None, assigned: Mapping[str, Any], *, trust: bool) -> None:
+    saved = runs.read_config(folder / runs.CONFIG)
+    layers = [(Source(folder / runs.CONFIG, trust, folder), saved), (SET, assigned)]
+    settings = merged(saved, assigned)
     changes = {name: settings[name] for name in assigned.keys() - {"env"}}
-    with Search.resume(folder, env_config([(str(folder), settings)], env), **changes) as run:
+    with Search.resume(folder, env_config(layers, env), trust=trust, **changes) as run:
         if run.complete:
             print(
                 f"{shown(folder)} is complete, at {run.candidates:,} candidates. "

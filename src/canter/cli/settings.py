@@ -6,48 +6,58 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from canter.envs.config import EnvConfig
+from canter.envs.names import names_in_env
 from canter.errors import ConfigError, blaming
 from canter.files import parse_yaml
-from canter.runs import announce_imports, network_modules, settings_in
+from canter.runs import announce_imports, names_in_settings, network_modules, settings_in, source_of
 from canter.sb3 import zoo_config
 from canter.sb3.zoo_envs import qualified
 from canter.settings import merged, nested, plain_name
+from canter.trust import Layer, Source, require_trusted
 
 if TYPE_CHECKING:
     from canter.algorithms.interface import Algorithm
 
-Layer = tuple[str, dict[str, Any]]
-"""Where some settings came from, and the settings."""
+SET = Source("--set", trusted=True)
 
 
 def read_layers(
-    config: Path | None, assignments: Sequence[str], env: str | None = None, algorithm: str = ""
+    config: Path | None,
+    assignments: Sequence[str],
+    env: str | None = None,
+    algorithm: str = "",
+    *,
+    trust: bool = False,
 ) -> Iterator[Layer]:
     """A file of RL Zoo's gives its entry for `env`, and without `algorithm` only what that says of
     the env.
     """
     if config is not None:
-        data = zoo_config.read_file(config)
+        data, source = zoo_config.read_file(config), source_of(config, trust=trust)
         theirs = zoo_config.is_zoo_file(data)
         yield (
-            str(config),
-            _zoo_layer(config, data, env, algorithm) if theirs else settings_in(data, config),
+            source,
+            _zoo_layer(source, data, env, algorithm) if theirs else settings_in(data, config),
         )
     if assignments:
-        yield "--set", nested(map(_assignment, assignments))
+        yield SET, nested(map(_assignment, assignments))
 
 
-def _zoo_layer(path: Path, data: dict[str, Any], env: str | None, algorithm: str) -> dict[str, Any]:
-    with blaming(path):
+def _zoo_layer(
+    source: Source, data: dict[str, Any], env: str | None, algorithm: str
+) -> dict[str, Any]:
+    with blaming(source):
         if env is None:
             raise ConfigError("its entries are by env, so name one with --env.")
         entry = zoo_config.Entry.parse(zoo_config.find_entry(data, env), env)
-        if not algorithm:
-            return {"env": entry.env_section()}
+    if not algorithm:
+        return {"env": entry.env_section()}
 
-        from canter.sb3.zoo_settings import settings_of
+    from canter.sb3.zoo_settings import settings_of
 
-        return settings_of(entry, algorithm, path) | {"env": entry.env_section()}
+    require_trusted(entry.names(), [(source, {})])  # Its settings depend on the env, once built.
+    with blaming(source):
+        return settings_of(entry, algorithm, Path(source.label)) | {"env": entry.env_section()}
 
 
 def _assignment(assignment: str) -> tuple[str, Any]:
@@ -58,25 +68,36 @@ def _assignment(assignment: str) -> tuple[str, Any]:
 
 
 def env_config(layers: Sequence[Layer], env: str | None, key: str = "env") -> EnvConfig:
-    """The layers' sections under `key`, one over the other. `env` replaces their id."""
+    """The layers' sections under `key`, one over the other. `env` replaces their id.
+
+    A name that its layer may not give is refused.
+    """
+    if not layers:
+        return EnvConfig(env and qualified(env))
     sections: dict[str, Any] = {}
-    env = env and qualified(env)
+    typed = {} if env is None else {"id": qualified(env)}
+    first_with: dict[str, Source] = {}
     for source, settings in layers:
         section = settings.get(key) or {}
         section = {"id": section} if isinstance(section, str) else section
         if not isinstance(section, Mapping):
             raise ConfigError(f"{source}: {key} cannot be {section!r}. Expected an id or settings.")
-        sections = merged(sections, section) | ({} if env is None else {"id": env})
-        with blaming(source):
-            config = EnvConfig.from_dict(sections)
-    return config if layers else EnvConfig(env)
+        sections = merged(sections, section) | typed
+        try:
+            config, fault = EnvConfig.from_dict(sections), None
+        except ConfigError as error:  # A later layer may put it right.
+            first_with.setdefault(fault := str(error), source)
+    if fault:
+        raise ConfigError(f"{first_with[fault]}: {fault}")
+    require_trusted(names_in_env(config), [*layers, (SET, typed)])
+    return config
 
 
 def require_env_only(layers: Sequence[Layer], *, besides: Sequence[str] = ()) -> None:
     """For commands that do not train. A file may hold a whole run's settings; `--set` may not."""
     for source, settings in layers:
         for name in settings:
-            if source == "--set" and name not in ("env", *besides):
+            if source is SET and name not in ("env", *besides):
                 raise ConfigError(f"--set {name}: only env settings apply here, as in env.{name}.")
 
 
@@ -98,6 +119,7 @@ def combine(
         settings = merged(settings, own)
         with blaming(source):
             check(settings)
+    require_trusted(names_in_settings(settings), layers)
     return settings
 
 

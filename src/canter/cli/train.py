@@ -12,7 +12,7 @@ from canter.algorithms import find_algorithm
 from canter.cli.finish import finish, is_complete, reopen
 from canter.cli.paths import fixed
 from canter.cli.seeds import Spread, finish_seeds, lay_out
-from canter.cli.settings import read_layers, read_run
+from canter.cli.settings import SET, read_layers, read_run
 from canter.settings import Count, checked
 from canter.training.agent import Agent
 from canter.training.assembly import say_if_copied
@@ -29,18 +29,21 @@ def train(
     out: Path | None,
     seeds: str | None,
     spread: Spread,
+    *,
+    trust: bool,
 ) -> None:
     algorithm = find_algorithm(name)
-    layers = list(read_layers(config, assignments, env, algorithm.name()))
+    if out:
+        runs.require_unused(out)
+    root, out = fixed(Path("runs")), out and fixed(out)
+    layers = list(read_layers(config, assignments, env, algorithm.name(), trust=trust))
     given = {flag: value for flag, value in flags.items() if value is not None}
     count = checked("seeds", seeds, Annotated[int, Meta(ge=1, le=10_000)] | None)
     spread.check(several=count is not None)
     settings, described, eval_env = read_run(algorithm, env, layers, given)
     if spread.ray is not None:
         cluster.connect(spread.ray)
-    if out:
-        runs.require_unused(out)
-    folder = fixed(out or runs.new_run_folder(Path("runs"), algorithm.name(), env))
+    folder = out or runs.new_run_folder(root, algorithm.name(), env)
     with runs.removed_if_empty(folder, out is None):
         if count is None:
             with Agent(name, described, run_dir=folder, eval_env=eval_env, **settings) as agent:
@@ -52,7 +55,8 @@ def train(
         if plan.compiled:
             say_if_copied(plan)
         lay_out(folder, plan.with_settings(backend="compiled") if plan.compiled else plan, count)
-    finish_seeds(folder, functools.partial(reopen, env=None, assigned={}), spread)
+    just_written = functools.partial(reopen, env=None, assigned={}, group=folder, trust=True)
+    finish_seeds(folder, just_written, spread)
 
 
 def resume(
@@ -62,22 +66,25 @@ def resume(
     env: str | None,
     assignments: Sequence[str],
     spread: Spread,
+    *,
+    trust: bool,
 ) -> None:
     if not runs.seed_folders(folder):
         require_run(folder)
     folder = fixed(folder)
-    assigned = dict(read_layers(None, assignments)).get("--set", {})
+    assigned = dict(dict(read_layers(None, assignments)).get(SET, {}))
     assigned |= {} if steps is None else {"steps": checked("steps", steps, Count)}
     assigned |= {} if budget is None else {"budget": budget}
     spread.check(several=bool(runs.seed_folders(folder)))
     if (folder / runs.CONFIG).is_file() and "budget" in runs.read_config(folder / runs.CONFIG):
         from canter.cli.search import resume
 
-        resume(folder, env, assigned)
+        resume(folder, env, assigned, trust=trust)
         return
+    reopened = functools.partial(reopen, env=env, assigned=assigned, group=folder, trust=trust)
     if runs.seed_folders(folder):
-        finish_seeds(folder, functools.partial(reopen, env=env, assigned=assigned), spread)
+        finish_seeds(folder, reopened, spread)
         return
-    with reopen(folder, env, assigned) as agent:
+    with reopened(folder) as agent:
         if not is_complete(agent):
             finish([agent], folder)

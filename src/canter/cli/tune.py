@@ -12,12 +12,13 @@ from typing import Any
 from canter import runs
 from canter.algorithms import find_algorithm
 from canter.cli.paths import fixed, shown
-from canter.cli.settings import read_layers, read_run
+from canter.cli.settings import SET, read_layers, read_run
 from canter.training.progress import Bar, show_score
 from canter.tuning.judges import TrialReport
 from canter.tuning.options import StudySettings
 from canter.tuning.storage import find_folder
 from canter.tuning.study import Study, Tuning
+from canter.tuning.tune import require_trusted_trials
 
 
 def tune(
@@ -30,23 +31,35 @@ def tune(
     out: Path | None,
     storage: str | None,
     ray: str | None,
+    *,
+    trust: bool,
+    trust_config: bool = False,
 ) -> None:
     """`--config` gives the first trial. What `--set` gives holds for every trial."""
     algorithm = find_algorithm(name)
-    layers = list(read_layers(config, assignments, env, algorithm.name()))
+    root, out = fixed(Path("studies")), out and fixed(out)
+    layers = list(
+        read_layers(config, assignments, env, algorithm.name(), trust=trust or trust_config)
+    )
     given: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
     options = StudySettings(
         **{key: given.pop(key) for key in StudySettings.names() if key in given}
     )
     settings, described, eval_env = read_run(algorithm, env, layers, given)
-    held = dict(layers).get("--set", {}) | given
-    root, out = fixed(Path("studies")), out and fixed(out)
+    held = {**dict(layers).get(SET, {}), **given}
     study = Study(name, described, eval_env, settings, held, space, options, out)
+    if space:
+        study.space.require_trusted(runs.source_of(space, trust=trust))
     folder = out or find_folder(root, env, study.definition)
     with runs.removed_if_empty(folder, out is None), Bar(options.trials, "starting") as bar:
         progress = _Progress(study, folder, bar)
+
+        def on_start(earlier: list[TrialReport], workers: int) -> None:
+            require_trusted_trials(study, earlier, folder, trust=trust)
+            progress.on_start(earlier, workers)
+
         try:
-            result = study.run(folder, storage, ray, progress.on_trial, progress.on_start)
+            result = study.run(folder, storage, ray, progress.on_trial, on_start)
         except (KeyboardInterrupt, SystemExit):
             print(f"Stopped. The same command continues the study in {shown(folder)}")
             raise

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from canter.cli.options import TRUST_HELP
 from canter.errors import ConfigError
 from canter.files import write_yaml
 from canter.importing import import_module
@@ -64,6 +65,7 @@ def _parser(command: str) -> _Parser:
     add("--verbose", type=integer, default=1)
     add("--num-threads", type=integer, default=-1, help=_NO_EFFECT)
     add("-P", "--progress", action="store_true")
+    add("--trust", action="store_true", help=TRUST_HELP)
     for names, advice in _REFUSED.items():
         hidden: Any = {"help": argparse.SUPPRESS, "default": argparse.SUPPRESS}
         add(*names.split(), nargs="*", action=_Refuse, const=advice, **hidden)
@@ -143,4 +145,5 @@ def _tune(flags: argparse.Namespace, entry: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_yaml(config := Path(folder, f"{flags.algo}.yml"), entry)
         name, out = VARIANTS[flags.algo].algorithm, flags.optimization_log_path or out
-        tune(name, flags.env, options, config, [], None, out, flags.storage, None)
+        trust = {"trust": flags.trust, "trust_config": True}  # The entry has been checked.
+        tune(name, flags.env, options, config, [], None, out, flags.storage, None, **trust)

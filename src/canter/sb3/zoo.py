@@ -19,17 +19,19 @@ from canter.presets import find_preset
 from canter.sb3 import model_file, zoo_folder
 from canter.sb3.archive import find_zip
 from canter.sb3.arguments import VARIANTS
+from canter.sb3.callbacks import BaseCallback
 from canter.sb3.evaluation import steps_of
 from canter.sb3.making import make_vec_env
 from canter.sb3.models import MODELS
 from canter.sb3.recorders import CheckpointCallback, EvalCallback
 from canter.sb3.vec_env import VecEnv
 from canter.sb3.vec_wrappers import VecFrameStack, VecNormalize
-from canter.sb3.zoo_config import Entry, find_entry, read_file, shipped_file
+from canter.sb3.zoo_config import Entry, find_entry, is_of_sb3, read_file, shipped_file
 from canter.sb3.zoo_settings import build
 from canter.seeds import fresh_seed
 from canter.settings import merged
 from canter.spaces import Layout
+from canter.trust import Source, require_trusted
 
 _REPLAY = "replay_buffer.pkl"
 
@@ -45,7 +47,16 @@ def read_entry(flags: Namespace) -> dict[str, Any]:
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}" if path else error) from None
     entry |= {"env_kwargs": kwargs} if flags.env_kwargs else {}
+    if path:
+        _require_trusted(
+            Entry.parse(entry, flags.env), runs.source_of(path, trust=flags.trust), flags
+        )
     return entry | ({"n_timesteps": flags.n_timesteps} if flags.n_timesteps > 0 else {})
+
+
+def _require_trusted(entry: Entry, source: Source, flags: Namespace) -> None:
+    typed = {name: vars(flags).get(name) for name in ("hyperparams", "env_kwargs")}
+    require_trusted(entry.names(), [(source, {}), (Source("the flags", trusted=True), typed)])
 
 
 def _preset(variant: str, env_id: str) -> dict[str, Any]:
@@ -70,7 +81,7 @@ def open_envs(entry: Entry, n_envs: int, saved: Path | None, **options: Any) -> 
     build(entry).close()
     envs = make_vec_env(entry.env, n_envs, **options)
     for name, arguments in entry.vec_wrappers:
-        envs = _ours(name, "Vec")(envs, **arguments)
+        envs = _ours(name, VecEnv)(envs, **arguments)
     kept = saved and (zoo_folder.settings_folder(saved) or saved.parent) / zoo_folder.NORMALIZER
     if (
         entry.normalize is not None
@@ -84,14 +95,15 @@ def open_envs(entry: Entry, n_envs: int, saved: Path | None, **options: Any) -> 
     return VecFrameStack(envs, entry.frame_stack) if entry.frame_stack else envs
 
 
-def _ours(target: str, kind: str) -> Any:
+def _ours(target: str, kind: type) -> Any:
     """A class of SB3's is taken from here. One of the user's own is imported."""
-    package, name = target.partition(".")[0], target.rpartition(".")[2]
-    if package not in ("stable_baselines3", "rl_zoo3") and kind != "Vec":
+    if kind is BaseCallback and not is_of_sb3(target):
         return find_callable(target)
-    if name not in sb3.__all__:
+    name = target.rpartition(".")[2]
+    ours = getattr(sb3, name) if name in sb3.__all__ else None
+    if not (isinstance(ours, type) and issubclass(ours, kind)):
         raise ConfigError(f"canter.sb3 has nothing in place of {target}.")
-    return getattr(sb3, name)
+    return ours
 
 
 def train(flags: Namespace) -> None:
@@ -110,7 +122,7 @@ def train(flags: Namespace) -> None:
         envs = open_envs(entry, entry.n_envs, saved, **placement)
         closing.callback(envs.close)
         model = _model(flags, entry, envs, saved, seed, log)
-        callbacks = [_ours(target, "Callback")(**options) for target, options in entry.callbacks]
+        callbacks = [_ours(target, BaseCallback)(**options) for target, options in entry.callbacks]
         closing.enter_context(runs.claim(folder))
         envs.record_in(folder, entry.env.monitor_keys)
         _describe(folder / name, raw, vars(flags) | {"seed": seed})
@@ -196,6 +208,9 @@ def enjoy(flags: Namespace) -> None:
     folder = zoo_folder.settings_folder(path)
     if folder:
         entry = zoo_folder.saved_entry(folder, flags.env, flags.env_kwargs)
+        within = Path.cwd().is_relative_to(flags.folder.resolve())  # Then it is the project too.
+        received = path.parent if within else flags.folder.absolute()
+        _require_trusted(entry, Source(folder / zoo_folder.CONFIG, flags.trust, received), flags)
     else:
         entry = Entry.parse({"env_kwargs": flags.env_kwargs}, flags.env)
     shown = {} if flags.no_render else {"render_mode": "human"}

@@ -2,18 +2,21 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from canter.envs import registry
 from canter.envs.config import EnvConfig
+from canter.envs.names import names_in_arguments, names_in_env
 from canter.errors import ConfigError, unknown
 from canter.files import read_yaml
+from canter.runs import names_in_settings
 from canter.sb3 import expressions, zoo_wrappers
-from canter.sb3.names import atari_kwargs, known_only
+from canter.sb3.names import as_options, atari_kwargs, known_only
 from canter.sb3.zoo_envs import qualified
 from canter.settings import Count, checked
+from canter.trust import Kind, Name
 
 ALGORITHMS = (
     "a2c",
@@ -120,10 +123,26 @@ class Entry:
             rest,
         )
 
+    def names(self) -> Iterator[Name]:
+        """Those that training may look up. The env's id is the user's own to give."""
+        yield from (name for name in names_in_env(self.env) if name.kind is not Kind.ENV)
+        for _, arguments in (*self.vec_wrappers, *self.callbacks):
+            yield from names_in_arguments(arguments)
+        yield from (Name(x, Kind.CALLBACK) for x, _ in self.callbacks if not is_of_sb3(x))
+        yield from names_in_settings(self.arguments)
+        yield from names_in_settings(
+            as_options("policy_kwargs", self.arguments.get("policy_kwargs"))
+        )
+
     def env_section(self) -> dict[str, Any]:
         """Only what the entry sets, so that other layers can add to it."""
         config = self.env.replace(frame_stack=self.frame_stack)
         return {name: x for name, x in config.to_dict().items() if name in config.changes}
+
+
+def is_of_sb3(target: str) -> bool:
+    """Then `canter.sb3` stands in for it, and nothing is imported."""
+    return target.partition(".")[0] in ("stable_baselines3", "rl_zoo3")
 
 
 def _schedule(value: Any) -> Any:

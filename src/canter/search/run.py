@@ -79,8 +79,18 @@ class Search:
             self._resources = resources.pop_all()
 
     @classmethod
-    def resume(cls, folder: str | os.PathLike[str], env: Any = None, **settings: Any) -> Self:
-        """The search in `folder`, at its newest checkpoint. `budget` sets a new total."""
+    def resume(
+        cls,
+        folder: str | os.PathLike[str],
+        env: Any = None,
+        *,
+        trust: bool = False,
+        **settings: Any,
+    ) -> Self:
+        """The search in `folder`, at its newest checkpoint. `budget` sets a new total.
+
+        With `trust`, the folder's config may name any class or function.
+        """
         search = cls.__new__(cls)
         saved_run.require_run(Path(folder))
         path = Path(folder).absolute()
@@ -88,6 +98,9 @@ class Search:
             own = resources.enter_context(contextlib.closing(RunFolder(path, new=False)))
             saved = {"robust_normalize": False} | runs.read_config(path / runs.CONFIG)
             config = saved_run.saved_env(saved.pop("env", None), env)
+            if not trust:
+                given = settings | {"env": env}
+                saved_run.require_trusted_run(path, saved | settings, [config], given)
             runs.announce_imports(config)
             runs.network_modules(saved | settings, ["genome"])
             search._open(

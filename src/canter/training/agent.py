@@ -86,6 +86,7 @@ class Agent:
         *,
         eval_env: Any = None,
         run_dir: str | os.PathLike[str] | None = _IN_PLACE,
+        trust: bool = False,
         **settings: Any,
     ) -> Self:
         """The run in `folder`, as it was at its newest checkpoint.
@@ -95,6 +96,7 @@ class Agent:
             env: In place of the saved env. It is needed if that was a Python object.
             eval_env: Likewise.
             run_dir: A new folder to go on in, or None to write nothing. By default `folder`.
+            trust: Let the folder's config name any class or function.
             **settings: Changes, such as `steps` for a new total, or your own `encoder`.
         """
         saved_run.require_run(Path(folder))
@@ -111,7 +113,7 @@ class Agent:
             checkpoint = saved_run.newest_checkpoint(source)
             masked = checkpoint and checkpoint.notes["facts"]["action_masks"]
             options: Any = {"resources": resources, "has_folder": bool(target), "masked": masked}
-            plan = saved_run.saved_plan(source, env, eval_env, settings, **options)
+            plan = saved_run.saved_plan(source, env, eval_env, settings, trust=trust, **options)
             if checkpoint:
                 saved_run.require_same_facts(checkpoint, saved_run.fixed_facts(plan))
             run = Run(plan, resources, has_folder=target is not None)

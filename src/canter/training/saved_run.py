@@ -1,19 +1,21 @@
 """A run that was saved in a folder, and what it takes to go on with it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from canter import runs
 from canter.algorithms import find_algorithm
 from canter.envs.config import EnvConfig
+from canter.envs.names import names_in_env
 from canter.errors import CheckpointError, ConfigError, blaming
 from canter.networks.network import MODULE_ROLES
 from canter.spaces import describe
 from canter.training.checkpoint_file import CheckpointFile
 from canter.training.plan import Plan, make_plan
 from canter.training.run_settings import split_settings
+from canter.trust import Source, require_trusted
 
 
 def require_run(folder: Path) -> None:
@@ -34,11 +36,17 @@ def newest_checkpoint(folder: Path) -> CheckpointFile | None:
 
 
 def saved_plan(
-    folder: Path, env: Any, eval_env: Any, changes: Mapping[str, Any], **options: Any
+    folder: Path,
+    env: Any,
+    eval_env: Any,
+    changes: Mapping[str, Any],
+    *,
+    trust: bool,
+    **options: Any,
 ) -> Plan:
     """No preset applies: the config has every setting. `options` are those of `make_plan`."""
     path = folder / runs.CONFIG
-    settings = runs.read_config(path)
+    settings, given = runs.read_config(path), {**changes, "env": env, "eval_env": eval_env}
     copies = [folder / runs.adviser_name(n) for n in range(len(settings.get("advisers") or ()))]
     settings |= {"advisers": copies} if all(map(Path.is_file, copies)) else {}
     with blaming(path):
@@ -49,11 +57,26 @@ def saved_plan(
             eval_env = saved_env(eval_section, eval_env)
         split_settings(cls, {name: x for name, x in settings.items() if name not in changes})
     algorithm, run = split_settings(cls, settings | dict(changes))
+    if not trust:
+        require_trusted_run(folder, vars(algorithm), [env, eval_env], given)
     runs.announce_imports(env, eval_env)
     runs.network_modules(vars(algorithm))
     if run.action_masks is not None:
         options["masked"] = None
     return make_plan(algorithm, env, vars(run), eval_env, **options)
+
+
+def require_trusted_run(
+    folder: Path,
+    settings: Mapping[str, Any],
+    envs: Iterable[EnvConfig | None],
+    given: Mapping[str, Any],
+) -> None:
+    """`given` has what the caller named in code. All else comes from the folder's config."""
+    names = [name for env in envs if env for name in names_in_env(env)]
+    own = {key: x.to_dict() if isinstance(x, EnvConfig) else x for key, x in given.items()}
+    layers = (Source(folder / runs.CONFIG, folder=folder), {}), (Source("code", trusted=True), own)
+    require_trusted([*names, *runs.names_in_settings(settings)], layers)
 
 
 def saved_env(section: Any, given: Any) -> EnvConfig:

@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from canter.errors import ConfigError, blaming
 from canter.settings import Settings, as_data, checked
+from canter.trust import Name, Source, require_trusted
 from canter.tuning.start import Changes, Start
 
 
@@ -87,16 +88,32 @@ class Space:
         }
         if not (self.dimensions or self._function):
             raise ConfigError("the search space is empty.")
-        self._check()
+        self._names = dict.fromkeys(name for each in self._extremes() for name in each.names())
 
-    def _check(self) -> None:
+    def _extremes(self) -> Iterator[Start]:
         """Every end of every dimension, so that no mistake waits for the trial that draws it."""
         first = {name: dimension.extremes[0] for name, dimension in self.dimensions.items()}
         for name, dimension in self.dimensions.items():
             beside = {other: x for other, x in first.items() if _head(other) == _head(name)}
             for value in dimension.extremes:
                 with blaming(f"the search space has {name}={value!r}"):
-                    self._start.changed(beside | {name: value})
+                    changed = self._start.changed(beside | {name: value})
+                yield changed
+
+    def require_trusted(self, source: Source) -> None:
+        """For a space that was read from a file."""
+        self._require_trusted(self._names, self._start.names(), source)
+
+    def require_trusted_trials(self, trials: Iterable[Changes], source: Source) -> None:
+        """For trials that were read from a study's storage, since finalists are trained again."""
+        with blaming(source):
+            names = [name for changes in trials for name in self._start.changed(changes).names()]
+        self._require_trusted(names, [*self._start.names(), *self._names], source)
+
+    @staticmethod
+    def _require_trusted(names: Iterable[Name], known: Iterable[Name], source: Source) -> None:
+        settled = set(known)
+        require_trusted([name for name in names if name not in settled], [(source, {})])
 
     def first_parameters(self) -> dict[str, Any]:
         return {name: x.nearest(self._start.value(name)) for name, x in self.dimensions.items()}

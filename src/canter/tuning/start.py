@@ -1,16 +1,19 @@
 """The settings that a study starts from, and how a trial's changes are laid over them."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from canter.algorithms.interface import Algorithm
 from canter.envs.config import EnvConfig
+from canter.envs.names import names_in_env
 from canter.errors import ConfigError
 from canter.fields import Choice
+from canter.runs import names_in_settings
 from canter.schedules import Linear
 from canter.settings import Settings, merged, nested
 from canter.training.run_settings import RunSettings, split_settings
+from canter.trust import Name
 
 Changes = Mapping[str, Any]
 """Plain data, by names such as `gamma`, `action_noise.sigma` or `env.kwargs.g`."""
@@ -33,6 +36,11 @@ class Start:
             value = value.get(key) if isinstance(value, Mapping) else getattr(value, key, None)
             value = dict(value) if isinstance(value, Mapping) else value
         return value.start if isinstance(value, Linear) else value
+
+    def names(self) -> Iterator[Name]:
+        """Those that training with these settings may look up."""
+        yield from names_in_env(self.env)
+        yield from names_in_settings(vars(self.algorithm))
 
     def changed(self, changes: Changes) -> "Start":
         """A number in place of a schedule scales that schedule."""

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from canter.algorithms.interface import Algorithm
 from canter.envs.registry import needs_extra
+from canter.runs import source_of
+from canter.trust import Source
 from canter.tuning.options import StudySettings
 
 if TYPE_CHECKING:
     from canter.tuning.judges import TrialReport
-    from canter.tuning.study import Tuning
+    from canter.tuning.study import Study, Tuning
 
 
 def tune(
@@ -24,6 +26,7 @@ def tune(
     ray: str | None = None,
     eval_env: Any = None,
     on_trial: "Callable[[TrialReport], Any] | None" = None,
+    trust: bool = False,
     **settings: Any,
 ) -> "Tuning":
     """Search for settings, and choose among the best on fresh seeds.
@@ -38,6 +41,7 @@ def tune(
         ray: The address of a Ray cluster to train on.
         eval_env: What to score on, in place of copies of `env`.
         on_trial: Is called with each trial that ends.
+        trust: Let the space's file and the stored trials name any class or function.
         **settings: Those of the study, such as `trials`, `seeds` and `jobs`. Any other, such as
             `steps` or `gamma`, holds for every trial, and is not searched.
     """
@@ -46,4 +50,19 @@ def tune(
     own = {name: settings.pop(name) for name in StudySettings.names() if name in settings}
     folder = None if out is None else Path(out).absolute()
     study = Study(algorithm, env, eval_env, settings, settings, space, StudySettings(**own), folder)
-    return study.run(folder, storage, ray, on_trial or (lambda _: None))
+    if isinstance(space, str | os.PathLike):
+        study.space.require_trusted(source_of(Path(space), trust=trust))
+
+    def on_start(earlier: "list[TrialReport]", workers: int) -> None:
+        require_trusted_trials(study, earlier, folder, trust=trust)
+
+    return study.run(folder, storage, ray, on_trial or (lambda _: None), on_start)
+
+
+def require_trusted_trials(
+    study: "Study", trials: "list[TrialReport]", folder: Path | None, *, trust: bool
+) -> None:
+    """Only a complete trial can become a finalist."""
+    source = Source(f"the study in {folder}" if folder else "the stored study", trust, folder)
+    complete = [trial.changes for trial in trials if trial.outcome == "complete"]
+    study.space.require_trusted_trials(complete, source)
