@@ -120,7 +120,7 @@ def tasks(task):
         constraint("my_poles:wrap"),
         tasks({"id": "installed:Pole", "wrappers": [{"gymnasium.wrappers:ClipReward": {}}]}),
         {"kwargs": {"a": ["my_script.csv", "random.json", "wave.txt", "time:10", "http://a.b:1"]}},
-        {"kwargs": {"reward": "my_poles:Other"}},
+        {"kwargs": {"reward": "my_poles:Other", "split": "my_script:0.8", "b": "my_package.v2:a"}},
     ],
 )
 def test_a_config_names_ids_classes_of_the_kind_and_own_functions(project, env):
@@ -155,6 +155,7 @@ def test_a_config_names_ids_classes_of_the_kind_and_own_functions(project, env):
             for env in ({"wrappers": [name]}, constraint(name))
         ),
         ("os:system\\\\n", {"env": constraint("os:system\n")}),
+        ("my_poles.os:system", {"env": constraint("my_poles.os:system")}),
         ("my_poles:Other", {"env": {"id": "my_poles:Other"}}),
         ("my_poles:Pole", {"env": {"wrappers": ["my_poles:Pole"]}}),
         ("my_poles:Pole", {"env": {"initializer": "my_poles:Pole"}}),

@@ -206,10 +206,10 @@ def is_run_folder(folder: Path) -> bool:
     if (folder / "study.yaml").is_file() and (folder / "study.log").is_file():
         return True
     results = (folder / name for name in (POLICY, BEST, PROGRESS, CHECKPOINTS))
-    config = folder / CONFIG
-    return (
-        config.is_file() and any(map(Path.exists, results)) and b"versions" in config.read_bytes()
-    )
+    try:
+        return any(map(Path.exists, results)) and "versions" in read_yaml(folder / CONFIG)
+    except ConfigError:
+        return False
 
 
 def source_of(path: Path, *, trust: bool) -> Source:

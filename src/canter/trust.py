@@ -104,8 +104,6 @@ def _objection(name: Name, folder: Path | None) -> str | None:
     module_name, path = _parts(name)
     specs = locate(module_name)
     if not specs:
-        if name.kind is Kind.ARGUMENT or not module_name:
-            return None
         raise ConfigError(f"cannot import {module_name!r} for {name.text!r}: no such module.")
     if any(_lies_in(spec, folder) for spec in specs):
         return "is code that came with the run folder"
@@ -113,6 +111,8 @@ def _objection(name: Name, folder: Path | None) -> str | None:
         return "is a program"
     if home_of(specs[0]) is Home.PYTHON:
         return _neither(name.kind)
+    if name.kind is Kind.ARGUMENT and not _may_hold(module_name, specs[-1], path):
+        return None
     target: Any = import_module(module_name, name.text)
     if name.kind in (Kind.ENV, Kind.ARGUMENT) and path in gymnasium.registry:
         return None
@@ -158,30 +158,34 @@ def _lies_in(spec: ModuleSpec, folder: Path | None) -> bool:
 
 
 def _parts(name: Name) -> tuple[str, str]:
-    """The module, and the path of attributes in it. A registered id may have no module."""
+    """The module, and the path of attributes in it."""
     if name.kind is Kind.ENV:
         module, _, path = name.text.rpartition(":")
         return module, path
     if name.kind is not Kind.ARGUMENT:
         return split_name(name.text)
-    if ":" in name.text:
-        module, _, path = name.text.rpartition(":")
-        return module, path
-    parts = name.text.split(".")
-    depth = len(locate(".".join(parts[:-1])))
-    return ".".join(parts[:depth]), ".".join(parts[depth:])
+    before, _, after = name.text.rpartition(":" if ":" in name.text else ".")
+    parts, depth = before.split("."), len(locate(before))
+    return ".".join(parts[:depth]), ".".join([*parts[depth:], after])
 
 
 def _could_be_a_name(text: str) -> bool:
     """Tells `os.system` from `train.csv` without importing either module."""
     module_name, path = _parts(Name(text, Kind.ARGUMENT))
-    specs, (first, *rest) = locate(module_name), path.strip().split(".")
-    if not specs or ":" in text:
-        return bool(specs) and (first[:1].isidentifier() or home_of(specs[0]) is not Home.PYTHON)
+    if not (specs := locate(module_name)):
+        return False
+    if ":" in text:  # As an env's id, it would import the module whatever that holds.
+        return path[:1].isidentifier() or home_of(specs[0]) is not Home.PYTHON
+    return _may_hold(module_name, specs[-1], path)
+
+
+def _may_hold(module_name: str, spec: ModuleSpec, path: str) -> bool:
+    """Whether a module may have something to call at that path. It is not imported."""
+    first, *rest = path.strip().split(".")
     if module := sys.modules.get(module_name):
         found = getattr(module, first, None)
         return callable(found) or (found is not None and bool(rest))
-    return _may_define(specs[-1], first, or_import=bool(rest))
+    return home_of(spec) is Home.INSTALLED or _may_define(spec, first, or_import=bool(rest))
 
 
 def _may_define(spec: ModuleSpec, name: str, *, or_import: bool) -> bool:

@@ -9,7 +9,7 @@ from canter.trust import Kind, Name, texts_in
 def names_in_env(config: EnvConfig) -> Iterator[Name]:
     if isinstance(config.initializer, str):
         yield Name(config.initializer, Kind.FUNCTION)
-    if isinstance(config.id, str) and ":" in config.id:
+    if isinstance(config.id, str) and config.id.rpartition(":")[0]:
         yield Name(config.id, Kind.ENV)
     yield from names_in_arguments([config.kwargs, config.eval_kwargs])
     for wrapper, kwargs in config.wrappers:

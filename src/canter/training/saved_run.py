@@ -75,8 +75,8 @@ def require_trusted_run(
     """`given` has what the caller named in code. All else comes from the folder's config."""
     names = [name for env in envs if env for name in names_in_env(env)]
     own = {key: x.to_dict() if isinstance(x, EnvConfig) else x for key, x in given.items()}
-    layers = (Source(folder / runs.CONFIG, folder=folder), {}), (Source("code", trusted=True), own)
-    require_trusted([*names, *runs.names_in_settings(settings)], layers)
+    saved, code = Source(folder / runs.CONFIG, folder=folder), Source("code", trusted=True)
+    require_trusted([*names, *runs.names_in_settings(settings)], [(saved, {}), (code, own)])
 
 
 def saved_env(section: Any, given: Any) -> EnvConfig:
