@@ -111,3 +111,12 @@ def test_the_timeout_covers_evaluations_and_samplers():
         canter.evaluate(lambda _: 0, slow, timeout=0.3)
     with pytest.raises(canter.EnvError, match="timed out"):
         canter.Sampler(slow, timeout=0.3).segment(1)
+
+
+def test_eval_has_the_timeout_of_the_run(tmp_path):
+    with canter.Agent(A2C, Plain, n_envs=1, timeout=2, run_dir=tmp_path) as agent:
+        agent.learn(8)
+    done = run_python(
+        "-m", "canter", "eval", tmp_path, "--set", "env.kwargs.seconds=1000", check=False
+    )
+    assert done.returncode and "timed out" in done.stderr

@@ -71,10 +71,11 @@ def find_policy(
         return Policy(*file.restore(network_modules(named)), file.origin), described
 
 
-def had_one_copy(source: Path) -> bool:
-    """Whether a run never built a second copy of its env, so that there may be only one."""
+def options_of_run(source: Path) -> dict[str, Any]:
+    """A run's `timeout`, and one env if it never built a second, since there may be only one."""
     run = read_config(source / CONFIG) if (source / CONFIG).is_file() else {}
-    return (run.get("n_envs"), run.get("eval_freq")) == (1, 0)
+    had_one_copy = (run.get("n_envs"), run.get("eval_freq")) == (1, 0)
+    return {"timeout": run.get("timeout"), "n_envs": 1 if had_one_copy else None}
 
 
 def _same_env(in_config: object, in_policy: object) -> bool:

@@ -203,9 +203,9 @@ def evaluate(
     trust: Trust = False,
 ) -> None:
     """Score a trained policy on whole episodes."""
-    from canter.cli.evaluate import evaluate, find_policy, had_one_copy
+    from canter.cli.evaluate import evaluate, find_policy, options_of_run
 
-    options = {"seed": seed, "n_envs": n_envs or (1 if had_one_copy(source) else None)}
+    options = options_of_run(source) | {"seed": seed} | ({"n_envs": n_envs} if n_envs else {})
     policy, env_config = find_policy(source, env, config, assignments or [], best=best, trust=trust)
     evaluate(policy, env_config, episodes, as_json=as_json, deterministic=not sample, **options)
 
