@@ -17,8 +17,8 @@ from canter.networks.decoder import Decoder
 from canter.networks.gaussian import GaussianCategorical
 from canter.networks.network import Architecture
 from canter.networks.preprocessor import Preprocessor
-from canter.policy_file import FORMAT_VERSION
 from canter.spaces import Layout
+from canter.storage.formats import POLICY
 from tests.probes import assert_exactly_in
 from tests.strategies import spaces
 
@@ -111,14 +111,14 @@ def test_every_cut_and_every_flipped_bit_is_noticed(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    safetensors.numpy.save_file({}, path, {"canter": json.dumps({"format": FORMAT_VERSION + 1})})
-    with pytest.raises(PolicyFileError, match=f"format {FORMAT_VERSION + 1}.*Upgrade"):
+    safetensors.numpy.save_file({}, path, {"canter": json.dumps({"format": POLICY.version + 1})})
+    with pytest.raises(PolicyFileError, match=f"format {POLICY.version + 1}.*Upgrade"):
         load_policy(path)
 
 
 def test_other_files_are_told_apart(path):
     safetensors.numpy.save_file({"x": np.zeros(1)}, path)
-    with pytest.raises(PolicyFileError, match="not a canter policy"):
+    with pytest.raises(PolicyFileError, match="not a policy file: it is a safetensors file"):
         load_policy(path)
     with pytest.raises(PolicyFileError, match="no such file"):
         load_policy(path.with_name("missing"))
@@ -132,8 +132,8 @@ def test_diverged_weights_never_replace_a_good_file(path):
     assert path.read_bytes() == before
 
 
-def test_a_policy_of_format_1_still_opens_and_balances_the_pole():
-    policy = load_policy(Path(__file__).with_name("data") / "format_1" / "policy.safetensors")
+def test_a_policy_of_format_3_still_opens_and_balances_the_pole():
+    policy = load_policy(Path(__file__).with_name("data") / "format_3" / "pole.safetensors")
     assert canter.evaluate(policy, "CartPole-v1", 5, seed=0).mean == 500
 
 
@@ -183,9 +183,9 @@ def test_dqn_gives_its_values_and_td3_its_one_action():
     assert (2 * shown.mean, shown.std) == (pytest.approx(agent.policy(np.ones(3))), 0)
 
 
-def test_a_policy_of_format_2_still_gives_the_same_distribution():
+def test_a_policy_of_format_3_still_gives_the_same_distribution():
     """It has a CNN, an LSTM, layer norm, a normaliser and masks."""
-    policy = load_policy(Path(__file__).with_name("data") / "format_2" / "policy.safetensors")
+    policy = load_policy(Path(__file__).with_name("data") / "format_3" / "recurrent.safetensors")
     observation = {"picture": np.arange(70, dtype=np.uint8).reshape(2, 5, 7), "speed": [0.5]}
     _, memory = policy.step(observation, action_mask=[1, 1, 1])
     shown = policy.distribution(observation, memory, action_mask=[1, 0, 1])
@@ -199,3 +199,14 @@ def test_a_policy_of_format_3_still_gives_the_same_outputs(name):
     shown = load_policy(folder / f"{name}.safetensors").distribution(observation)
     outputs = shown.probabilities if shown.values is None else shown.values
     assert outputs == pytest.approx(wanted, abs=1e-6)
+
+
+def test_a_policy_of_format_4_keeps_its_offsets_and_stretches_its_image():
+    policy = load_policy(Path(__file__).with_name("data") / "format_4" / "stretched.safetensors")
+    board, weights = np.uint8(100 + np.arange(256).reshape(16, 16) % 5), policy.weights
+    shown = policy.distribution({"board": board, "time": [1.7e9 + 5, 0.25]})
+    assert shown.probabilities == pytest.approx([0.526765, 0.251294, 0.221940], abs=1e-5)
+    inputs = np.r_[(board.ravel() - 100) * 63 / 255, (5 - 1) * 0.5, 0.25 * 2]
+    hidden = np.tanh(inputs @ weights["actor.0.weight"] + weights["actor.0.bias"])
+    odds = np.exp(hidden @ weights["actor.1.weight"] + weights["actor.1.bias"])
+    assert shown.probabilities == pytest.approx(odds / odds.sum(), abs=1e-5)

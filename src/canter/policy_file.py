@@ -4,18 +4,18 @@ import contextlib
 import dataclasses
 import json
 import os
+import typing
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 
 from canter import spaces
 from canter.arrays import all_finite
-from canter.errors import CanterError, DivergedError, PolicyFileError
+from canter.errors import DivergedError, PolicyFileError
 from canter.networks.actors import Actor, Deterministic, Greedy
 from canter.networks.advisers import Adviser
 from canter.networks.critic import CriticForm
@@ -29,31 +29,19 @@ from canter.networks.preprocessor import Preprocessor
 from canter.networks.weights import Weights
 from canter.settings import Count, Natural, Positive, checked
 from canter.spaces import Layout
+from canter.storage import sizes
+from canter.storage.formats import POLICY
+from canter.storage.limits import TooLargeError, one_line, parse_json
+from canter.storage.tensors import all_tensors, metadata_of, open_tensors
 
-FORMAT_VERSION = 4
 _ACTORS: dict[str, type[Actor]] = {
     cls.kind: cls
     for cls in (GaussianCategorical, SquashedGaussian, Deterministic, Greedy, Hierarchical)
 }
 _HEADER_KEY = "canter"
 _SCALE, _OFFSET, _ADVISER = "action.scale", "action.offset", "adviser."
-_SINCE_FORMAT_1 = {
-    "options": {},
-    "layer_norm": False,
-    "lstm_hidden_size": None,
-    "encoder": "flatten",
-    "modules": {},
-    "masked": False,
-    "clip": 10.0,
-    "heads": None,
-    "graph": None,
-    "critic": None,
-    "advisers": [],
-    "robust": False,
-    "image_axes": None,
-    "offsets": {},
-}
-"""Keys of the header, with what a file of an earlier format means by leaving them out."""
+_SPARE_FOR_MODULES = 2**26
+"""The user's own module may read a large observation with few weights."""
 
 
 def policy_bytes(
@@ -63,7 +51,7 @@ def policy_bytes(
     header, tensors = _describe(actor, weights)
     if not all(map(all_finite, tensors.values())):
         raise DivergedError(f"the policy's weights are not finite, so {path} was not written.")
-    text = json.dumps({"format": FORMAT_VERSION, **header, "origin": origin})
+    text = json.dumps({"format": POLICY.version, **header, "origin": origin})
     metadata = {_HEADER_KEY: text, "crc32": _checksum(text, tensors)}
     return safetensors.numpy.save(tensors, metadata)
 
@@ -99,73 +87,84 @@ def _describe(actor: Actor, weights: Weights) -> tuple[dict[str, Any], Weights]:
 class PolicyFile:
     """An opened and checked file. No code runs, and nothing that it names is imported."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = path
-        if not Path(path).is_file():
-            hint = "It is a folder" if Path(path).is_dir() else "There is no such file"
-            raise PolicyFileError(f"cannot open the policy {path}. {hint}.")
-        with self._blamed(), safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if _HEADER_KEY not in metadata:
-                raise PolicyFileError(f"{path} is a safetensors file, but not a canter policy.")
-            self._tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            self._header = header = _SINCE_FORMAT_1 | json.loads(metadata[_HEADER_KEY])
-            if header["format"] > FORMAT_VERSION:
-                raise PolicyFileError(
-                    f"{path} has policy format {header['format']}, and this canter reads up to "
-                    f"{FORMAT_VERSION}. Upgrade canter."
-                )
-            if metadata["crc32"] != _checksum(metadata[_HEADER_KEY], self._tensors):
+    def __init__(self, path: str | os.PathLike[str], source: Path | None = None) -> None:
+        """Errors name `source`, if the file was taken out of that."""
+        self.path = source or Path(path)
+        with open_tensors(POLICY, Path(path), source) as file:
+            text = metadata_of(file, _HEADER_KEY)
+            header = parse_json(text)
+            self._header = header = POLICY.read(header, header["format"], self.path)
+            self._tensors = all_tensors(file)
+            if metadata_of(file, "crc32") != _checksum(text, self._tensors):
                 raise ValueError("its checksum does not match")
-            self.origin = dict(header["origin"])
-            self.modules: dict[str, str] = dict(header["modules"])
+            self.origin = checked("origin", header["origin"], dict[str, Any])
+            self.modules: dict[str, str] = checked(
+                "modules", header["modules"], dict[typing.Literal["encoder", "network"], str]
+            )
             """What the user's own `encoder` or `network` was called."""
+            weights = sum(x.nbytes for x in self._tensors.values()) // 4
+            spare = _SPARE_FOR_MODULES if self.modules else sizes.SPARE_ELEMENTS
+            sizes.require_backed(_size(header), weights, spare)
+            _check_origin(self.origin, header["observation_space"])
 
     def restore(self, makers: Mapping[str, Any]) -> tuple[Actor, Weights]:
         """`makers` has one for each of `modules`."""
         for role in MODULE_ROLES:
             if role in self.modules and makers.get(role) is None:
                 raise PolicyFileError(
-                    f"{self.path} was trained with your own {role}, {self.modules[role]}, and a "
-                    f"policy file holds no code. Pass it as load_policy(path, {role}=...), or on "
-                    f"the command line as --set {role}=my_module:Name."
+                    f"{self.path} was trained with your own {role}, "
+                    f"{one_line(self.modules[role])}, and a policy file holds no code. Pass it as "
+                    f"load_policy(path, {role}=...), or on the command line as "
+                    f"--set {role}=my_module:Name."
                 )
             if role not in self.modules and makers.get(role) is not None:
                 raise PolicyFileError(f"{self.path} was not trained with a custom {role}.")
-        with self._blamed():
-            tensors = self._tensors
-            actor = _actor(self._header, tensors, {role: makers[role] for role in self.modules})
-            found = {
-                name: x.shape
-                for name, x in tensors.items()
-                if not name.startswith((_SCALE, _OFFSET, _ADVISER))
-            }
-        with contextlib.nullcontext() if self.modules else self._blamed():
-            expected = actor.policy_shapes
-        for name in sorted(found.keys() | expected.keys()):
-            if found.get(name) != expected.get(name):
-                cause = "does not fit the module given" if self.modules else "is damaged"
-                raise PolicyFileError(
-                    f"{self.path} {cause}: its array {name} is {found.get(name, 'missing')}, "
-                    f"and the network's is {expected.get(name, 'missing')}."
-                )
-        return actor, tensors
+        with POLICY.reading(self.path):
+            actor = _actor(self._header, self._tensors, {x: makers[x] for x in self.modules})
+        with contextlib.nullcontext() if self.modules else POLICY.reading(self.path):
+            misfit = _misfit(actor, self._tensors)
+        if misfit:
+            cause = "does not fit the module given" if self.modules else "is damaged"
+            raise PolicyFileError(f"{self.path} {cause}: {one_line(misfit)}.")
+        return actor, self._tensors
 
-    @contextlib.contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except PolicyFileError:
-            raise
-        except (
-            CanterError,
-            safetensors.SafetensorError,
-            OSError,
-            ValueError,
-            LookupError,
-            TypeError,
-        ) as error:
-            raise PolicyFileError(f"{self.path} is damaged or not a policy file: {error}") from None
+
+def _size(header: Mapping[str, Any]) -> int:
+    """About how many elements are made when the actor and its critics and advisers are built."""
+    observations = sizes.space_cost(header["observation_space"])
+
+    def network(hidden: list[int]) -> int:
+        return observations + sum(sizes.PART + sizes.elements([width]) for width in hidden)
+
+    critic = checked("critic", header["critic"], CriticForm | None) or CriticForm()
+    own = network(header["hidden"]) + critic.copies * network(list(critic.hidden))
+    return own + sizes.space_cost(header["action_space"]) + sum(map(_size, header["advisers"]))
+
+
+def _check_origin(origin: Mapping[str, Any], observation_space: Mapping[str, Any]) -> None:
+    """The env that it names is built for an evaluation, and cannot outgrow what it observes."""
+    env = checked("origin.env", origin.get("env"), dict[str, Any] | str | None)
+    if isinstance(env, dict):
+        frames = checked("frame_stack", env.get("frame_stack"), Count | None) or 1
+        sides = checked("resize", env.get("resize"), tuple[Count, Count] | None) or ()
+        if sizes.elements([frames, *sides]) > sizes.space_size(observation_space)[1]:
+            raise TooLargeError(
+                f"its env has frame_stack {frames} and resize {sides or None}, which give more "
+                "than its observation space holds"
+            )
+
+
+def _misfit(actor: Actor, tensors: Weights) -> str | None:
+    """How the arrays differ from those that the actor needs, if they do."""
+    found = {name: x.shape for name, x in tensors.items() if not name.startswith(_ADVISER)}
+    expected = actor.policy_shapes | dict.fromkeys((_SCALE, _OFFSET), (actor.n_continuous,))
+    for name in sorted(found.keys() | expected.keys()):
+        if found.get(name) != expected.get(name):
+            return (
+                f"its array {name} is {found.get(name, 'missing')}, "
+                f"and the network's is {expected.get(name, 'missing')}"
+            )
+    return None
 
 
 def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any]) -> Actor:
@@ -184,14 +183,12 @@ def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any
         graph=checked("graph", header["graph"], GraphForm | None),
         critic=checked("critic", header["critic"], CriticForm | None),
     )
-    advisers = []
-    for index, described in enumerate(header["advisers"]):
-        prefix = f"{_ADVISER}{index}."
-        own = {
-            name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)
-        }
-        advisers.append(Adviser(_actor(_SINCE_FORMAT_1 | described, own, {}), own))
-    inputs = header["normalize"], header["masked"], checked("clip", header["clip"], Positive)
+    advisers = tuple(
+        _adviser(described, tensors, f"{_ADVISER}{index}.", observations)
+        for index, described in enumerate(header["advisers"])
+    )
+    normalize, masked = (checked(key, header[key], bool) for key in ("normalize", "masked"))
+    inputs = normalize, masked, checked("clip", header["clip"], Positive)
     images = bool(header["robust"]), checked("image_axes", header["image_axes"], Natural | None)
     offsets = {
         leaf: np.reshape(values, observations.shapes[leaf])
@@ -199,12 +196,43 @@ def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any
             "offsets", header["offsets"], dict[Natural, list[float]]
         ).items()
     }
-    return _ACTORS[header["actor"]](
-        Preprocessor(observations, *inputs, tuple(advisers), *images, offsets),
+    kind = _ACTORS[header["actor"]]
+    types = typing.get_type_hints(kind)
+    actor = kind(
+        Preprocessor(observations, *inputs, advisers, *images, offsets),
         Decoder(actions, (tensors[_SCALE], tensors[_OFFSET])),
         dataclasses.replace(architecture, **makers),
-        **header["options"],
+        **{name: checked(name, x, types[name]) for name, x in header["options"].items()},
     )
+    _check_form(actor)
+    return actor
+
+
+def _adviser(header: Mapping[str, Any], tensors: Weights, prefix: str, seen: Layout) -> Adviser:
+    own = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+    actor = _actor(header, own, {})
+    if misfit := _misfit(actor, own):
+        raise ValueError(f"in an adviser, {misfit}")
+    if not (actor.critic and actor.preprocessor.layout.fits(seen)):
+        raise ValueError("an adviser has no critic, or reads other observations")
+    return Adviser(actor, own)
+
+
+def _check_form(actor: Actor) -> None:
+    """Refuse what the shapes of the arrays would not show, and would fail at the first action."""
+    choices, graph = actor.decoder.choices, actor.architecture.graph
+    if isinstance(actor, Greedy):
+        suits = len(choices) == 1 and not actor.n_continuous
+    else:
+        suits = isinstance(actor, GaussianCategorical) or not choices
+    if not suits:
+        raise ValueError(f"its {actor.kind} actor cannot act in {actor.decoder.layout}")
+    if graph and not 0 < len(graph.functions) == len(set(graph.functions)):
+        raise ValueError("its graph has no function, or has one twice")
+    if isinstance(actor, Hierarchical):
+        modes = range(actor.preprocessor.sizes[actor.leaf])
+        if not actor.modes or not all(mode in modes for mode in actor.modes):
+            raise ValueError("its options are for modes that its observation does not have")
 
 
 def _label(maker: Any) -> str:

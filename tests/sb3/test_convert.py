@@ -1,4 +1,6 @@
 import base64
+import collections
+import io
 import json
 import pickle
 import zipfile
@@ -25,7 +27,19 @@ PLAIN, LAST, FIRST = (
     Box(0, 255, (2, 44, 36), np.uint8),
 )
 MIXED = Dict([("z", Box(-50, 50, (2,))), ("eye", LAST), ("n", Discrete(3)), ("a", VECTOR)])
+GOALS = Dict({"observation": PLAIN, "achieved_goal": VECTOR, "desired_goal": VECTOR})
 SDE = {"use_sde": True}
+HER = {"replay_buffer_class": real.HerReplayBuffer}
+
+
+class Optimizer(torch.optim.SGD):
+    pass
+
+
+def network(**policy_kwargs):
+    return {"policy_kwargs": policy_kwargs}
+
+
 CASES = {
     "ppo": ("PPO", PLAIN, ACTIONS, {"policy_kwargs": {"activation_fn": torch.nn.GELU}}, None),
     "ppo normalised": ("PPO", VECTOR, Discrete(3), {}, {"clip_obs": 1.0}),
@@ -55,6 +69,37 @@ CASES = {
     "td3 cnn": ("TD3", FIRST, ACTIONS, {}, None),
     "sac dict": ("SAC", MIXED, ACTIONS, {}, None),
     "tqc sde": ("TQC", PLAIN, ACTIONS, SDE | {"policy_kwargs": {"clip_mean": 0.05}}, None),
+    "sac fixed entropy": ("SAC", PLAIN, ACTIONS, {"ent_coef": 0.1}, None),
+    "tqc fixed entropy": ("TQC", PLAIN, ACTIONS, {"ent_coef": 0.1} | network(n_critics=3), None),
+    "sac hindsight": ("SAC", GOALS, ACTIONS, HER | {"ent_coef": "auto_0.5"}, {}),
+    "dqn hindsight": ("DQN", GOALS, Discrete(3), HER, None),
+    "ppo own optimiser": (
+        "PPO",
+        PLAIN,
+        ACTIONS,
+        network(optimizer_class=Optimizer, log_std_init=np.float64(-1))
+        | {"learning_rate": lambda left: 1e-3 * left, "clip_range_vf": 0.1},
+        None,
+    ),
+    "ppo linear": ("PPO", PLAIN, Discrete(2), network(net_arch=[]), {"norm_obs": False}),
+    "a2c two widths": ("A2C", PLAIN, ACTIONS, network(net_arch={"pi": [4], "vf": [8, 8]}), None),
+    "ppo shared lstm": (
+        "RecurrentPPO",
+        PLAIN,
+        Discrete(3),
+        network(lstm_hidden_size=8, shared_lstm=True, enable_critic_lstm=False),
+        None,
+    ),
+    "sac shared cnn": ("SAC", FIRST, ACTIONS, network(share_features_extractor=True), None),
+    "td3 noise": (
+        "TD3",
+        PLAIN,
+        ACTIONS,
+        network(net_arch={"pi": [4], "qf": [8]}, activation_fn=torch.nn.LeakyReLU)
+        | {"action_noise": real.common.noise.NormalActionNoise(np.zeros(2), np.ones(2))}
+        | {"n_steps": 2, "train_freq": (1, "episode")},
+        None,
+    ),
 }
 
 
@@ -64,17 +109,26 @@ class Noise(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(seed or 0)
-        return self.observation_space.sample(), {}
+        self.steps = 0
+        return self.observation_space.sample(), {"anything": collections.deque([self.step])}
 
     def step(self, action):
-        return self.observation_space.sample(), float(np.sum(action)), False, False, {}
+        self.steps += 1
+        return self.observation_space.sample(), float(np.sum(action)), False, self.steps == 5, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.linalg.norm(achieved - desired, axis=-1)
 
 
 def trained(folder, name, observations, actions, arguments, normalize):
     env = vec_env.DummyVecEnv([lambda: Noise(observations, actions)])
     env = env if normalize is None else vec_env.VecNormalize(env, **normalize)
     kind = (
-        "MultiInput" if observations is MIXED else "Cnn" if observations in (LAST, FIRST) else "Mlp"
+        "MultiInput"
+        if isinstance(observations, Dict)
+        else "Cnn"
+        if observations in (LAST, FIRST)
+        else "Mlp"
     )
     sizes = (
         {"n_steps": 8}
@@ -127,10 +181,10 @@ def test_an_imported_agent_gives_the_same_actions(case, tmp_path):
         assert canter.evaluate(policy, Noise(*CASES[case][1:3]), 1, max_steps=2).capped == 1
 
 
-def rewritten(folder, member, change):
+def rewritten(folder, member, change, compression=zipfile.ZIP_STORED):
     with (
         zipfile.ZipFile(folder / "model.zip") as old,
-        zipfile.ZipFile(folder / "new.zip", "w") as new,
+        zipfile.ZipFile(folder / "new.zip", "w", compression) as new,
     ):
         for name in old.namelist():
             new.writestr(name, change(old.read(name)) if name == member else old.read(name))
@@ -169,6 +223,32 @@ def test_the_older_torch_format_opens_and_a_cut_file_is_named(tmp_path):
     for length in (0, 100, len(old) - 4):
         with pytest.raises(PolicyFileError, match=r"new\.zip"):
             import_policy(rewritten(tmp_path, "policy.pth", lambda _, n=length: old[:n]))
+
+
+@pytest.mark.parametrize("case", ["sac fixed entropy", "tqc fixed entropy"])
+def test_a_fixed_ent_coef_opens_as_sb3_1_saved_it(case, tmp_path):
+    trained(tmp_path, *CASES[case])
+    variables = io.BytesIO()
+    torch.save({"log_ent_coef": None, "ent_coef_tensor": torch.tensor(0.1)}, variables)
+    old = rewritten(tmp_path, "pytorch_variables.pth", lambda _: variables.getvalue())
+    np.testing.assert_equal(import_policy(old).weights, import_policy(tmp_path / "model").weights)
+    assert getattr(sb3, CASES[case][0]).load(old).ent_coef == 0.1
+
+
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_statistics_of_goals_open_as_sb3_1_saved_them(protocol, tmp_path):
+    """It kept the keys as a set, which Python 3.7's pickles hold as a call of `builtins.set`."""
+    _, env = trained(tmp_path, *CASES["sac hindsight"])
+    env.obs_keys = set(GOALS.keys())
+    (tmp_path / "old.pkl").write_bytes(pickle.dumps(env, protocol))
+    policies = (import_policy(tmp_path / "model", x) for x in (None, tmp_path / "old.pkl"))
+    np.testing.assert_equal(*(policy.weights for policy in policies))
+
+
+def test_a_model_that_was_zipped_again_with_compression_opens(tmp_path):
+    trained(tmp_path, *CASES["ppo cnn"])
+    packed = rewritten(tmp_path, None, None, zipfile.ZIP_DEFLATED)
+    np.testing.assert_equal(*(import_policy(x).weights for x in (packed, tmp_path / "model")))
 
 
 def test_an_extractor_of_the_users_own_is_refused(tmp_path):

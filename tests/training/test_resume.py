@@ -240,7 +240,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(run, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = {path: path.read_bytes() for path in (run / "checkpoint").iterdir()}
-    monkeypatch.setattr(checkpoint_file.safetensors.numpy, "save_file", full)
+    monkeypatch.setattr("safetensors.numpy.save_file", full)
     with Agent.resume(run, eval_freq=0) as agent, pytest.raises(OSError, match="No space"):
         agent.learn(2)
     assert {path: path.read_bytes() for path in (run / "checkpoint").iterdir()} == before

@@ -22,7 +22,10 @@ from canter.sb3 import pickles
 from canter.sb3.archive import Archive
 from canter.sb3.names import activation_of
 from canter.sb3.statistics import Statistics
-from canter.spaces import Layout, is_image
+from canter.spaces import Layout, describe, is_image
+from canter.storage import sizes
+from canter.storage.limits import one_line
+from canter.storage.pickled import Record
 
 _UNLIMITED = 1e30
 _SHRINK = 2.0**-40
@@ -73,6 +76,12 @@ def _named(name: str, layers: list[Layer]) -> Weights:
     }
 
 
+def _without_optimizer(policy_kwargs: Any) -> dict[str, Any]:
+    """It may be any class, and has no effect on the actions."""
+    names = "optimizer_class", "optimizer_kwargs"
+    return {name: x for name, x in (policy_kwargs or {}).items() if name not in names}
+
+
 def convert(
     archive: Archive,
     statistics: Statistics | None,
@@ -91,12 +100,17 @@ class _Conversion:
         if not module.startswith(("stable_baselines3", "sb3_contrib")):
             raise self.refusal(f"a policy class from {module}")
         self.masked = "maskable" in module
-        self.options = dict(archive["policy_kwargs"] or {})
-        self.observations = Layout(pickles.space(archive["observation_space"]))
-        self.decoder = Decoder(Layout(pickles.space(archive["action_space"])))
+        self.options = archive.attribute("policy_kwargs", _without_optimizer)
+        names = "observation_space", "action_space"
+        spaces = [pickles.space(archive.attribute(name)) for name in names]
+        count = sum(tensor.size for tensor in self.tensors.values())
+        sizes.require_backed(sum(sizes.space_cost(describe(space)) for space in spaces), count)
+        self.observations, self.decoder = Layout(spaces[0]), Decoder(Layout(spaces[1]))
 
     def refusal(self, what: str) -> PolicyFileError:
-        return PolicyFileError(f"{self.archive.path} has {what}, which canter cannot import.")
+        return PolicyFileError(
+            f"{self.archive.path} has {one_line(what)}, which canter cannot import."
+        )
 
     def policy(
         self, statistics: Statistics | None, env: Mapping[str, Any] | None, with_critic: bool
@@ -104,7 +118,8 @@ class _Conversion:
         head = self.head()
         on_policy = head.algorithm in ("ppo", "a2c")
         default = "Tanh" if on_policy else "ReLU"
-        activation = activation_of(self.options.get("activation_fn", default))
+        given = self.options.get("activation_fn", default)
+        activation = activation_of(given.name if isinstance(given, Record) else given)
         memory = self.tensors.get("lstm_actor.weight_hh_l0")
         convolved = any(name.startswith(head.extractor) for name in self.tensors)
         architecture = Architecture(
@@ -137,7 +152,10 @@ class _Conversion:
             raise self.refusal("a network of its own")
         steps = int(self.archive.data.get("num_timesteps", 0))
         origin = {"algorithm": head.algorithm, "env": env, "steps": steps}
-        return Policy(actor, {name: np.float32(x) for name, x in weights.items()}, origin)
+        weights = {name: np.float32(x) for name, x in weights.items()}
+        if not all(np.isfinite(x).all() for x in weights.values()):
+            raise self.refusal("weights or statistics beyond the range of float32")
+        return Policy(actor, weights, origin)
 
     def layers(self, *prefixes: str) -> list[Layer]:
         """Each prefix is one linear layer, or a sequence of them."""

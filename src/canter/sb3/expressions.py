@@ -5,15 +5,15 @@ import math
 from typing import Any
 
 from canter.errors import ConfigError
+from canter.storage.limits import MALFORMED, MAX_EXPRESSION_LENGTH, one_line, parse_expression
 
 _CONSTANTS = {"np.pi": math.pi, "np.inf": math.inf, "math.pi": math.pi, "math.inf": math.inf}
-_MAX_LENGTH = 10_000
 
 
 def parse(text: str, name: str, *, names: bool = True) -> Any:
     """Literals and `dict(...)`. With `names`, a name such as `nn.ReLU` stays as text."""
-    if len(text) > _MAX_LENGTH:
-        raise ConfigError(f"{name} may be {_MAX_LENGTH:,} characters long at most.")
+    if len(text) > MAX_EXPRESSION_LENGTH:
+        raise ConfigError(f"{name} may be {MAX_EXPRESSION_LENGTH:,} characters long at most.")
 
     def value(node: ast.AST) -> Any:
         match node:
@@ -32,13 +32,15 @@ def parse(text: str, name: str, *, names: bool = True) -> Any:
             return ast.literal_eval(node)
         except ValueError:
             raise ConfigError(
-                f"{name} holds {ast.unparse(node)}, and canter evaluates no code. It reads "
-                "numbers, quoted text, lists and dict(...)."
+                f"{name} holds {one_line(ast.unparse(node))}, and canter evaluates no code. "
+                "It reads numbers, quoted text, lists and dict(...)."
             ) from None
 
     try:
-        return value(ast.parse(f"({text.strip()}\n)", mode="eval").body)
+        return value(parse_expression(f"({text.strip()}\n)"))
     except ConfigError:
         raise
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        raise ConfigError(f"{name} is not a Python expression that canter reads: {text}") from None
+    except (SyntaxError, *MALFORMED):
+        raise ConfigError(
+            f"{name} is not a Python expression that canter reads: {one_line(text)}"
+        ) from None

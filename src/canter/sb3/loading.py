@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 
 from canter.algorithms import find_algorithm
 from canter.errors import ConfigError
-from canter.sb3 import model_file
+from canter.sb3 import model_file, pickles
 from canter.sb3.archive import Archive
 from canter.sb3.convert import convert
 from canter.sb3.vec_env import VecEnv
@@ -90,8 +90,9 @@ def _read_theirs(path: Path, algorithm: str) -> model_file.Saved:
         name: data[name] for name in cls.names() if type(data.get(name)) in (bool, int, float, str)
     }
     settings |= network_settings(policy, cls)
-    if "log_ent_coef" in archive.variables:
-        settings["ent_coef"] = f"auto_{math.exp(archive.variables['log_ent_coef'].item())}"
+    if (log_ent_coef := archive.variable("log_ent_coef")) is not None:
+        with pickles.blamed(path):
+            settings["ent_coef"] = f"auto_{math.exp(log_ent_coef)}"
     notes = {
         "settings": settings,
         "run": normalization(False, False),

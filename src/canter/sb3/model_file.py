@@ -8,19 +8,32 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 
-from canter.errors import PolicyFileError
-from canter.files import replacing
 from canter.policy import Policy
 from canter.policy_file import PolicyFile, policy_bytes
 from canter.sb3 import pickles
-from canter.sb3.archive import read_member
+from canter.settings import checked
+from canter.storage.atomic import replacing
+from canter.storage.formats import SB3_MODEL, SB3_REPLAY
+from canter.storage.tensors import (
+    all_tensors,
+    load_tensors,
+    metadata_of,
+    open_tensors,
+    write_tensors,
+)
+from canter.storage.zips import open_zip
 
-FORMAT_VERSION = 1
 _NOTES, _POLICY, _STATE = "canter.json", "policy.safetensors", "state.safetensors"
 _REPLAY_KEY = "canter_replay"
+_NOTE_TYPES = {
+    "settings": dict[str, Any],
+    "run": dict[str, Any],
+    "model": dict[str, Any],
+    "num_timesteps": int,
+    "exploration_rate": float,
+}
 
 
 class Saved(NamedTuple):
@@ -41,52 +54,32 @@ def write_model(path: Path, saved: Saved) -> None:
         policy = saved.policy
         archive.writestr(_POLICY, policy_bytes(path, policy.actor, policy.weights, policy.origin))
         archive.writestr(_STATE, safetensors.numpy.save(saved.state))
-        archive.writestr(_NOTES, json.dumps({"format": FORMAT_VERSION, **saved.notes}))
+        archive.writestr(_NOTES, json.dumps({"format": SB3_MODEL.version, **saved.notes}))
 
 
 def is_ours(path: Path) -> bool:
-    with pickles.blamed(path), zipfile.ZipFile(path) as archive:
-        return _NOTES in archive.namelist()
+    with pickles.blamed(path), open_zip(path) as archive:
+        return _NOTES in archive.names
 
 
 def read_model(path: Path, makers: Mapping[str, Any]) -> Saved:
-    try:
-        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-            notes = json.loads(read_member(archive, _NOTES))
-            _require_known(path, notes.pop("format"))
-            Path(folder, _POLICY).write_bytes(read_member(archive, _POLICY))
-            file = PolicyFile(Path(folder, _POLICY))
-            file.path = path
-            state = safetensors.numpy.load(read_member(archive, _STATE))
-    except (
-        zipfile.BadZipFile,
-        safetensors.SafetensorError,
-        KeyError,
-        json.JSONDecodeError,
-    ) as error:
-        raise PolicyFileError(f"{path} is damaged: {error}") from None
-    return Saved(Policy(*file.restore(makers), file.origin), state, notes)
+    with SB3_MODEL.reading(path), open_zip(path) as archive:
+        notes = archive.read_json(_NOTES)
+        notes = SB3_MODEL.read(notes, notes.pop("format"), path)
+        notes |= {name: checked(name, notes[name], kind) for name, kind in _NOTE_TYPES.items()}
+        data, state = archive.read(_POLICY), load_tensors(archive.read(_STATE))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, _POLICY).write_bytes(data)
+        policy = PolicyFile(Path(folder, _POLICY), source=path)
+    return Saved(Policy(*policy.restore(makers), policy.origin), state, notes)
 
 
 def write_replay(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    with replacing(path) as draft:
-        safetensors.numpy.save_file(arrays, draft, {_REPLAY_KEY: str(FORMAT_VERSION)})
+    write_tensors(SB3_REPLAY, path, arrays, {_REPLAY_KEY: str(SB3_REPLAY.version)})
 
 
 def read_replay(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            _require_known(path, int(file.metadata()[_REPLAY_KEY]))
-        return safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, KeyError, TypeError):
-        raise PolicyFileError(
-            f"{path} is damaged, or not from canter's save_replay_buffer. SB3's cannot be read."
-        ) from None
-
-
-def _require_known(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise PolicyFileError(
-            f"{path} has format {version}, and this canter reads up to {FORMAT_VERSION}. "
-            "Upgrade canter."
-        )
+    path.stat()  # As in SB3, a missing file is a FileNotFoundError.
+    with open_tensors(SB3_REPLAY, path) as file:
+        version = int(metadata_of(file, _REPLAY_KEY))
+        return SB3_REPLAY.read(all_tensors(file), version, path)

@@ -7,6 +7,10 @@ import numpy as np
 from canter.errors import ConfigError
 from canter.sb3 import pickles
 from canter.spaces import Layout
+from canter.storage.pickled import Record
+from canter.storage.sizes import SPARE_ELEMENTS
+
+_USED = "norm_obs", "norm_reward", "clip_obs", "clip_reward", "epsilon", "obs_rms"
 
 
 class Statistics(NamedTuple):
@@ -28,6 +32,11 @@ class Statistics(NamedTuple):
 
     def stacked(self, count: int) -> "Statistics":
         """For frames that were normalised and then joined along their last axis."""
+        if count * sum(mean.size for mean, _ in self.moments.values()) > SPARE_ELEMENTS:
+            raise ConfigError(
+                f"frame_stack is {count:,}, and normalised frames may have {SPARE_ELEMENTS:,} "
+                "numbers in all."
+            )
         moments = {k: (np.tile(m, count), np.tile(s, count)) for k, (m, s) in self.moments.items()}
         return self._replace(moments=moments)
 
@@ -41,19 +50,33 @@ class Statistics(NamedTuple):
         moments = {
             key: (np.array(mean, float), np.array(scale, float)) for key, mean, scale in rows
         }
-        return cls(moments, float(data["clip"]))
+        return cls(moments, float(data["clip"])).checked()
+
+    def checked(self) -> "Statistics":
+        for mean, scale in self.moments.values():
+            if mean.shape != scale.shape or not np.isfinite([mean, scale]).all():
+                raise ValueError("its means and variances are not finite numbers of one shape")
+        if not self.clip > 0:
+            raise ValueError(f"it clips observations at {self.clip}")
+        return self
 
 
 def read_statistics(data: bytes, source: object) -> tuple[dict[str, Any], Statistics | None]:
     """`VecNormalize`'s options, and its statistics if it normalised observations."""
     with pickles.blamed(source):
-        state = pickles.loads(data).state
+        state = pickles.loads(data, _used)
         options = {name: bool(state[name]) for name in ("norm_obs", "norm_reward")}
         numbers = {name: float(pickles.array(state[name])) for name in ("clip_obs", "clip_reward")}
         if not options["norm_obs"]:
             return options | numbers, None
-        kept, epsilon, moments = state["obs_rms"], float(state["epsilon"]), {}
+        kept, epsilon, moments = state["obs_rms"], float(pickles.array(state["epsilon"])), {}
         for key, each in kept.items() if isinstance(kept, dict) else [(None, kept)]:
             mean, variance = (pickles.array(each.state[name]) for name in ("mean", "var"))
             moments[key] = mean, (variance + epsilon) ** -0.5
-        return options | numbers, Statistics(moments, numbers["clip_obs"])
+        return options | numbers, Statistics(moments, numbers["clip_obs"]).checked()
+
+
+def _used(wrapper: Record) -> dict[str, Any]:
+    """It also holds the env's last infos and its metadata, which may be anything."""
+    pickles.require_allowed(wrapper)
+    return {name: wrapper.state[name] for name in _USED if name in wrapper.state}

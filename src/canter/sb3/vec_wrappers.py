@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from canter.errors import ConfigError
-from canter.files import write_atomically
 from canter.sb3.mapped import Stacked, Standardized
 from canter.sb3.monitor import monitor_path, open_file
 from canter.sb3.statistics import Statistics, read_statistics
 from canter.sb3.vec_env import VecEnv, as_vec_env
 from canter.settings import Count, checked
+from canter.storage.atomic import write_atomically
+from canter.storage.formats import SB3_NORMALIZER
+from canter.storage.limits import parse_json, read_bytes
 
-FORMAT_VERSION = 1
+_MAX_FILE_BYTES = 2**28
 _FORMAT_KEY = "canter_vecnormalize"
 _OPTIONS = "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "norm_obs_keys"
 
@@ -99,7 +101,11 @@ class VecNormalize(_Wrapper):
     def save(self, save_path: str | os.PathLike[str]) -> None:
         options = {name: getattr(self, name) for name in _OPTIONS}
         statistics = self.statistics and self.statistics.to_data()
-        document = {_FORMAT_KEY: FORMAT_VERSION, "options": options, "statistics": statistics}
+        document = {
+            _FORMAT_KEY: SB3_NORMALIZER.version,
+            "options": options,
+            "statistics": statistics,
+        }
         write_atomically(Path(save_path), json.dumps(document, default=float).encode())
 
     @classmethod
@@ -114,15 +120,13 @@ class VecNormalize(_Wrapper):
 
 
 def read_normalizer(path: Path) -> tuple[dict[str, Any], Statistics | None]:
-    data = path.read_bytes()
+    path.stat()  # As in SB3, a missing file is a FileNotFoundError.
+    data = read_bytes(path, _MAX_FILE_BYTES, "a VecNormalize file")
     if not data.startswith(b"{"):
         return read_statistics(data, path)
-    try:
-        document = json.loads(data)
-        if (version := document[_FORMAT_KEY]) > FORMAT_VERSION:
-            raise ValueError(f"it has format {version}, and this canter reads {FORMAT_VERSION}")
+    with SB3_NORMALIZER.reading(path):
+        document = parse_json(data)
+        document = SB3_NORMALIZER.read(document, document[_FORMAT_KEY], path)
         statistics = document["statistics"]
         options = {name: document["options"][name] for name in _OPTIONS}
-        return options, statistics and Statistics.from_data(statistics)
-    except (ValueError, LookupError, TypeError) as error:
-        raise ConfigError(f"{path} is not a VecNormalize file that canter reads: {error}") from None
+        return options, None if statistics is None else Statistics.from_data(statistics)

@@ -1,5 +1,6 @@
 """Recorded episodes: canter's own file of them, and Minari's data sets."""
 
+import itertools
 import json
 import os
 from collections.abc import Sequence
@@ -8,15 +9,14 @@ from typing import Any
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from canter.envs.registry import needs_extra
 from canter.errors import ConfigError
-from canter.files import replacing
+from canter.storage.formats import EPISODES
+from canter.storage.limits import parse_json
+from canter.storage.tensors import all_tensors, metadata_of, open_tensors, write_tensors
 from canter.trajectories import Trajectory
 
-FORMAT_VERSION = 1
 _KEY = "canter_episodes"
 
 
@@ -30,30 +30,31 @@ def save_episodes(path: str | os.PathLike[str], episodes: Sequence[Trajectory]) 
         tensors[name := str(len(tensors))] = np.ascontiguousarray(np.concatenate(parts))
         return name
 
-    header = {"format": FORMAT_VERSION, "fields": jax.tree.map(stored, *map(vars, episodes))}
-    with replacing(Path(path)) as draft:
-        safetensors.numpy.save_file(tensors, draft, {_KEY: json.dumps(header)})
+    header = {"format": EPISODES.version, "fields": jax.tree.map(stored, *map(vars, episodes))}
+    write_tensors(EPISODES, Path(path), tensors, {_KEY: json.dumps(header)})
 
 
 def load_episodes(path: str | os.PathLike[str]) -> list[Trajectory]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads(file.metadata()[_KEY])
-            if header["format"] > FORMAT_VERSION:
-                raise ValueError(f"it has format {header['format']}. Upgrade canter")
-            whole = Trajectory(**_with_arrays(header["fields"], file))
-            ends = np.cumsum(file.get_tensor("lengths")).tolist()
-    except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
-        raise ConfigError(f"cannot read episodes from {path}: {error}.") from None
-    return [whole[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
+    with open_tensors(EPISODES, Path(path)) as file:
+        header = parse_json(metadata_of(file, _KEY))
+        header, arrays = EPISODES.read(header, header["format"], Path(path)), all_tensors(file)
+        lengths = arrays.pop("lengths")
+        ends = np.cumsum(lengths).tolist()
+        steps = {len(array) for array in arrays.values()}
+        if (lengths < 0).any() or steps != {ends[-1]} or len(ends) > ends[-1]:
+            raise ValueError("the lengths of its episodes do not add up to those of its arrays")
+        whole = Trajectory(**_with_arrays(header["fields"], arrays))
+        if any(x.ndim != 1 for x in (whole.reward, whole.terminated, whole.truncated)):
+            raise ValueError("it does not have one reward and one ending for each step")
+        return [whole[start:stop] for start, stop in itertools.pairwise([0, *ends])]
 
 
-def _with_arrays(names: Any, file: Any) -> Any:
+def _with_arrays(names: Any, unused: dict[str, np.ndarray]) -> Any:
     if isinstance(names, dict):
-        return {key: _with_arrays(item, file) for key, item in names.items()}
+        return {key: _with_arrays(item, unused) for key, item in names.items()}
     if isinstance(names, list):
-        return tuple(_with_arrays(item, file) for item in names)
-    return names and file.get_tensor(names)
+        return tuple(_with_arrays(item, unused) for item in names)
+    return None if names is None else unused.pop(names)
 
 
 def as_episodes(data: Any) -> list[Trajectory]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Container
 
 from canter.errors import ConfigError
+from canter.storage.limits import parse_expression
 
 _WORDS = {"!": "not", "&": "and", "|": "or", "(": "(", ")": ")", "True": "True", "False": "False"}
 _NODES = ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.Name, ast.Load, ast.Constant
@@ -19,7 +20,7 @@ class Formula:
         try:
             if len(tokens) > _MAX_TOKENS or not all(re.match(r"\w", name) for name in self.events):
                 raise SyntaxError
-            self._tree = ast.parse(" ".join(numbered), mode="eval").body
+            self._tree = parse_expression(" ".join(numbered))
             if not all(isinstance(node, _NODES) for node in ast.walk(self._tree)):
                 raise SyntaxError
         except SyntaxError:

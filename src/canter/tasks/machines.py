@@ -8,6 +8,13 @@ from typing import Any, NamedTuple, Self
 
 from canter.errors import ConfigError
 from canter.settings import checked
+from canter.storage.limits import (
+    MALFORMED,
+    MAX_EXPRESSION_LENGTH,
+    one_line,
+    parse_expression,
+    read_bytes,
+)
 from canter.tasks.formulas import Formula
 
 MAX_FILE_BYTES, MAX_STATES = 1_000_000, 1000
@@ -32,6 +39,8 @@ class RewardMachine:
         self.states = sorted(set(named) - self.terminal)
         """All but the terminal ones."""
         self.events = {name for edge in self.edges for name in edge.formula.events}
+        if any(abs(state) >= 2**63 for state in (*named, *self.terminal)):
+            raise ConfigError("a state's number must fit in 64 bits.")
         if not any(edge.source == self.initial for edge in self.edges):
             raise ConfigError(f"no edge leaves the initial state, {self.initial}.")
         if len(self.states) > MAX_STATES:
@@ -51,18 +60,15 @@ class RewardMachine:
                 raise ConfigError("expected the initial state, the terminal states, and edges.")
             return cls(values[0], values[1], values[2:])
         except ConfigError as error:
-            raise ConfigError(f"{place}: {error}") from None
+            raise ConfigError(f"{place}: {one_line(error)}") from None
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
+        data = read_bytes(Path(path), MAX_FILE_BYTES, "a machine's file")
         try:
-            if Path(path).stat().st_size > MAX_FILE_BYTES:
-                raise ConfigError(f"{path}: a machine's file may hold {MAX_FILE_BYTES:,} bytes.")
-            return cls.parse(Path(path).read_text("utf-8-sig"), path)
-        except (OSError, UnicodeError) as error:
-            raise ConfigError(
-                f"{path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}."
-            ) from None
+            return cls.parse(data.decode("utf-8-sig"), path)
+        except UnicodeError:
+            raise ConfigError(f"{path}: it is not UTF-8 text.") from None
 
     def step(self, state: int, events: Container[str]) -> Edge | None:
         """None ends the episode, with a reward of 0."""
@@ -91,8 +97,10 @@ def _edge(given: Any) -> Edge:
 
 
 def _read_line(line: str, position: int) -> Any:
+    if len(line) > MAX_EXPRESSION_LENGTH:
+        raise ConfigError(f"a line may be {MAX_EXPRESSION_LENGTH:,} characters long at most.")
     try:
-        node = ast.parse(line, mode="eval").body
+        node = parse_expression(line)
         if position < 2:
             name, kind = [("the initial state", int), ("the terminal states", list[int])][position]
             return checked(name, ast.literal_eval(node), kind)
@@ -102,6 +110,6 @@ def _read_line(line: str, position: int) -> Any:
         return _edge(ast.literal_eval(node))
     except ConfigError:
         raise
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except (SyntaxError, *MALFORMED):
         wanted = ["a state such as 0", "a list such as [2]", f"an edge such as {_EXAMPLE}"]
         raise ConfigError(f"expected {wanted[min(position, 2)]}. Nothing is evaluated.") from None

@@ -1,22 +1,19 @@
 """The checkpoint file: one safetensors file of a run's arrays, with notes as JSON among them."""
 
-import contextlib
 import functools
 import json
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from canter.errors import CheckpointError
-from canter.files import replacing
+from canter.storage.formats import CHECKPOINT
+from canter.storage.limits import one_line, parse_json
+from canter.storage.tensors import metadata_of, open_tensors, write_tensors
 
-FORMAT_VERSION = 1
 _FORMAT_KEY, _NOTES = "canter_checkpoint", "notes"
 _CHUNK_BYTES = 2**24
 """Large arrays are scanned and read in pieces, so that replay is never in memory twice."""
@@ -31,13 +28,9 @@ def write_checkpoint(path: Path, arrays: Any, notes: dict[str, Any]) -> None:
         document["shapes"][name], tensors[name] = array.shape, _trimmed(array)
     document["crc32"] = {name: zlib.crc32(_bytes(array)) for name, array in tensors.items()}
     text = json.dumps(document).encode()
-    metadata = {_FORMAT_KEY: str(FORMAT_VERSION), "crc32": str(zlib.crc32(text))}
-    with replacing(path) as draft:
-        try:
-            tensors[_NOTES] = np.frombuffer(text, np.uint8)
-            safetensors.numpy.save_file(tensors, draft, metadata)
-        except safetensors.SafetensorError as error:
-            raise CheckpointError(f"cannot write {path}: {error}") from None
+    metadata = {_FORMAT_KEY: str(CHECKPOINT.version), "crc32": str(zlib.crc32(text))}
+    tensors[_NOTES] = np.frombuffer(text, np.uint8)
+    write_tensors(CHECKPOINT, path, tensors, metadata)
 
 
 class CheckpointFile:
@@ -45,18 +38,13 @@ class CheckpointFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._opened() as file:
-            metadata = file.metadata()
-            if int(metadata[_FORMAT_KEY]) > FORMAT_VERSION:
-                raise CheckpointError(
-                    f"{path} has checkpoint format {metadata[_FORMAT_KEY]}, and this canter reads "
-                    f"up to {FORMAT_VERSION}. Upgrade canter."
-                )
+        with open_tensors(CHECKPOINT, path) as file:
+            version = CHECKPOINT.require_known(int(metadata_of(file, _FORMAT_KEY)), path)
             text = file.get_tensor(_NOTES).tobytes()
-            _verify(_NOTES, zlib.crc32(text), int(metadata["crc32"]))
-            document = json.loads(text)
-            self._shapes, self._checksums = document["shapes"], document["crc32"]
-            self.notes: dict[str, Any] = self._decode(document["notes"], file)
+            _verify(_NOTES, zlib.crc32(text), int(metadata_of(file, "crc32")))
+            document = CHECKPOINT.read(parse_json(text), version, path)
+            self._shapes, self._checksums = dict(document["shapes"]), dict(document["crc32"])
+            self.notes: dict[str, Any] = dict(self._decode(document["notes"], file, set()))
 
     def fill(self, arrays: Any) -> Any:
         """The saved arrays, in the memory of a new run's, which are used up."""
@@ -66,10 +54,10 @@ class CheckpointFile:
             saved, wanted = self._shapes.get(name, "missing"), shapes.get(name, "missing")
             if saved != wanted:
                 raise CheckpointError(
-                    f"{self.path} does not fit this env and these settings: its array {name} is "
-                    f"{saved}, and theirs is {wanted}."
+                    f"{self.path} does not fit this env and these settings: its array "
+                    f"{one_line(name)} is {one_line(saved)}, and theirs is {wanted}."
                 )
-        with self._opened() as file:
+        with open_tensors(CHECKPOINT, self.path) as file:
             filled = [self._fill(file, name, leaf) for name, leaf in named.items()]
         return jax.tree.unflatten(jax.tree.structure(arrays), filled)
 
@@ -79,6 +67,7 @@ class CheckpointFile:
             return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
         if leaf.nbytes <= _CHUNK_BYTES or not leaf.ndim:
             array = self._read(file, name)
+            _require_like(name, array, leaf)
             array = _padded(array, len(leaf)) if leaf.ndim else array
             return jax.device_put(array, leaf.sharding, may_alias=False)
         saved, rows, checksum = file.get_slice(name), _rows_in_a_chunk(leaf), 0
@@ -87,6 +76,7 @@ class CheckpointFile:
             piece = (
                 saved[start:stop] if start < stop else np.zeros((0, *leaf.shape[1:]), leaf.dtype)
             )
+            _require_like(name, piece, leaf)
             checksum = zlib.crc32(_bytes(piece), checksum)
             piece = _padded(piece, min(rows, len(leaf) - start))
             leaf = _overwrite(leaf, piece, np.int32(start)).block_until_ready()
@@ -98,32 +88,20 @@ class CheckpointFile:
         _verify(name, zlib.crc32(_bytes(array)), self._checksums[name])
         return array
 
-    def _decode(self, value: Any, file: Any) -> Any:
+    def _decode(self, value: Any, file: Any, taken: set[str]) -> Any:
         match value:
-            case {"array": name}:
-                return self._read(file, name)
-            case {"scalar": name}:
-                return self._read(file, name)[()]
+            case {"array": name} | {"scalar": name}:
+                if name in taken:  # Each mention would be a copy in memory.
+                    raise ValueError(f"its notes hold the array {name} twice")
+                taken.add(name)
+                return self._read(file, name) if "array" in value else self._read(file, name)[()]
             case {"tuple": items}:
-                return tuple(self._decode(items, file))
+                return tuple(self._decode(items, file, taken))
             case {"dict": items}:
-                return dict(self._decode(items, file))
+                return dict(self._decode(items, file, taken))
             case list():
-                return [self._decode(item, file) for item in value]
+                return [self._decode(item, file, taken) for item in value]
         return value
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
-        try:
-            with safetensors.safe_open(self.path, "numpy") as file:
-                yield file
-        except CheckpointError:
-            raise
-        except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
-            raise CheckpointError(
-                f"{self.path} is damaged or not a checkpoint: {error}. "
-                "Move it away to resume from the one before."
-            ) from None
 
 
 def _encode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
@@ -164,6 +142,15 @@ def _bytes(array: np.ndarray) -> Any:
 def _verify(name: str, checksum: int, expected: int) -> None:
     if checksum != expected:
         raise ValueError(f"the checksum of {name} does not match")
+
+
+def _require_like(name: str, rows: np.ndarray, leaf: Any) -> None:
+    """The checksum is of an array's bytes, and does not cover how the header says to read them."""
+    if (rows.dtype, rows.ndim, rows.shape[1:]) != (leaf.dtype, leaf.ndim, leaf.shape[1:]):
+        raise ValueError(
+            f"its array {name} is {rows.dtype} of shape {rows.shape}, "
+            f"and the run's is {leaf.dtype} of shape {leaf.shape}"
+        )
 
 
 def _rows_in_a_chunk(array: Any) -> int:

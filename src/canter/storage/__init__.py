@@ -1,0 +1,1 @@
+"""How files are written and read: atomically, by versioned format, and within limits."""

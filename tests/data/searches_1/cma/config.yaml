@@ -1,0 +1,44 @@
+format: 1
+algorithm: cma
+budget: 24
+steps: null
+finalists: 2
+eval_episodes: 1
+episodes: 1
+net_arch: []
+activation_fn: tanh
+bias: false
+squash: false
+normalize: true
+bound: 1.0
+seed: 0
+n_envs: null
+backend: serial
+action_masks: null
+n_processes: null
+timeout: null
+sigma: 0.5
+population: 6
+env:
+  id: CartPole-v1
+  kwargs: {}
+  eval_kwargs: {}
+  initializer: null
+  max_episode_steps: null
+  wrappers: []
+  filter_keys: null
+  grayscale: false
+  resize: null
+  flatten: false
+  frame_stack: null
+  time_feature: false
+  clip_actions: false
+  rescale_actions: false
+  reward_scale: 1.0
+  monitor_keys: []
+versions:
+  python: 3.11.7
+  canter: 0.1.0
+  jax: 0.10.2
+  numpy: 2.4.6
+  gymnasium: 1.4.0
