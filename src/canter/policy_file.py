@@ -97,6 +97,8 @@ class PolicyFile:
             self._tensors = all_tensors(file)
             if metadata_of(file, "crc32") != _checksum(text, self._tensors):
                 raise ValueError("its checksum does not match")
+            if any(x.dtype.kind != "f" for x in self._tensors.values()):  # No checksum covers it.
+                raise ValueError("it has an array of other than floating-point numbers")
             self.origin = checked("origin", header["origin"], dict[str, Any])
             self.modules: dict[str, str] = checked(
                 "modules", header["modules"], dict[typing.Literal["encoder", "network"], str]
@@ -188,6 +190,8 @@ def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any
         for index, described in enumerate(header["advisers"])
     )
     normalize, masked = (checked(key, header[key], bool) for key in ("normalize", "masked"))
+    if any(adviser.actor.preprocessor.masked > masked for adviser in advisers):
+        raise ValueError("an adviser needs action masks, and the policy has none")
     inputs = normalize, masked, checked("clip", header["clip"], Positive)
     images = bool(header["robust"]), checked("image_axes", header["image_axes"], Natural | None)
     offsets = {
@@ -229,6 +233,10 @@ def _check_form(actor: Actor) -> None:
         raise ValueError(f"its {actor.kind} actor cannot act in {actor.decoder.layout}")
     if graph and not 0 < len(graph.functions) == len(set(graph.functions)):
         raise ValueError("its graph has no function, or has one twice")
+    if graph and graph.nodes < actor.network.head.size:
+        raise ValueError("its graph has fewer nodes than outputs")
+    if actor.architecture.critic and actor.architecture.critic.takes_actions and choices:
+        raise ValueError("its critic takes actions, and those are not continuous")
     if isinstance(actor, Hierarchical):
         modes = range(actor.preprocessor.sizes[actor.leaf])
         if not actor.modes or not all(mode in modes for mode in actor.modes):

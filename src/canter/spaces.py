@@ -282,6 +282,8 @@ def describe(space: Any) -> dict[str, Any]:
 
 
 def restore(data: dict[str, Any]) -> Space[Any]:
+    if np.dtype(data.get("dtype")).kind not in "biuf":  # One element of text may be any size.
+        raise ValueError(f"it has a space of {brief(data['dtype'])}, which is not of numbers")
     match data["type"]:
         case "Dict":
             return Dict([(key, restore(item)) for key, item in data["items"]])

@@ -33,7 +33,7 @@ scalars = st.sampled_from(
     [
         *(None, True, False, 0, 1, 2, 3, -1, 255, 10**6, 10**9, 2**63, 10**400),
         *(0.5, 1e308, float("inf"), float("nan"), "", "a\nb", "x" * 5000, "inf", "1e9"),
-        *("Box", "Dict", "Discrete", "greedy", "deterministic", "nature", "uint8", "V999999999"),
+        *("Box", "Dict", "Discrete", "greedy", "deterministic", "nature", "uint8", "U99999999"),
     ]
 )
 keys = st.sampled_from(["0", "1", "type", "array", "scalar", "dict", "tuple", "encoder", "a\nb"])
@@ -207,6 +207,11 @@ def test_a_checkpoint_whose_header_gives_another_dtype_is_refused(path, checkpoi
     assert "steps is float32" in str(outcome(lambda: CheckpointFile(path).fill(state())))
 
 
+def test_a_policy_whose_header_gives_another_dtype_is_refused(path):
+    path.write_bytes((DATA / "format_3/pole.safetensors").read_bytes().replace(b"F32", b"I32", 1))
+    assert "floating-point" in str(outcome(load_policy, path))
+
+
 EPISODES = forged.opened(DATA / "episodes_1.safetensors")
 
 
@@ -258,8 +263,17 @@ def test_vecnormalize_files(path, data):
     outcome(read_normalizer, path)
 
 
+with zipfile.ZipFile(DATA / "sb3_1/model.zip") as archive:
+    OURS = {name: archive.read(name) for name in archive.namelist()}
+
+
 @fuzz
-@given(changed_bytes((DATA / "sb3_1/model.zip").read_bytes()))
+@given(
+    changed_bytes(zipped(OURS))
+    | changed_json(json.loads(OURS["canter.json"])).map(
+        lambda notes: zipped(OURS | {"canter.json": json.dumps(notes)})
+    )
+)
 def test_our_own_zips(path, data):
     path.write_bytes(data)
     outcome(sb3.PPO.load, path)

@@ -55,6 +55,14 @@ def test_advisers_share_one_limit_and_json_has_a_depth(tmp_path):
         )
 
 
+def test_a_space_cannot_have_huge_elements(tmp_path):
+    space = BOX | {"shape": [4], "dtype": "U99999999"}
+    header = forged.policy_header(POLE) | {"observation_space": space}
+    assert "not of numbers" in refusal(
+        load_policy, forged.write_policy(tmp_path / "p", POLE, header)
+    )
+
+
 def doubling(form, first):
     lines = [f"a{n + 1}: &a{n + 1} {form.replace('@', f'*a{n}')}" for n in range(40)]
     return "\n".join([f"a0: &a0 {first}", *lines])

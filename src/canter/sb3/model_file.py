@@ -5,15 +5,15 @@ import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 
 from canter.policy import Policy
 from canter.policy_file import PolicyFile, policy_bytes
 from canter.sb3 import pickles
-from canter.settings import checked
 from canter.storage.atomic import replacing
 from canter.storage.formats import SB3_MODEL, SB3_REPLAY
 from canter.storage.tensors import (
@@ -27,13 +27,27 @@ from canter.storage.zips import open_zip
 
 _NOTES, _POLICY, _STATE = "canter.json", "policy.safetensors", "state.safetensors"
 _REPLAY_KEY = "canter_replay"
-_NOTE_TYPES = {
-    "settings": dict[str, Any],
-    "run": dict[str, Any],
-    "model": dict[str, Any],
-    "num_timesteps": int,
-    "exploration_rate": float,
-}
+
+
+class _Normalized(TypedDict):
+    observations: bool
+    rewards: bool
+
+
+class _Run(TypedDict):
+    normalize: _Normalized
+    clip_observations: float
+    clip_rewards: float
+
+
+class _Notes(TypedDict):
+    """What `load` relies on."""
+
+    settings: dict[str, Any]
+    run: _Run
+    model: dict[Literal["verbose", "seed"], bool | int | None]
+    num_timesteps: int
+    exploration_rate: float
 
 
 class Saved(NamedTuple):
@@ -66,7 +80,7 @@ def read_model(path: Path, makers: Mapping[str, Any]) -> Saved:
     with SB3_MODEL.reading(path), open_zip(path) as archive:
         notes = archive.read_json(_NOTES)
         notes = SB3_MODEL.read(notes, notes.pop("format"), path)
-        notes |= {name: checked(name, notes[name], kind) for name, kind in _NOTE_TYPES.items()}
+        notes |= msgspec.convert(notes, _Notes)
         data, state = archive.read(_POLICY), load_tensors(archive.read(_STATE))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, _POLICY).write_bytes(data)

@@ -43,7 +43,7 @@ class CheckpointFile:
             text = file.get_tensor(_NOTES).tobytes()
             _verify(_NOTES, zlib.crc32(text), int(metadata_of(file, "crc32")))
             document = CHECKPOINT.read(parse_json(text), version, path)
-            self._shapes, self._checksums = dict(document["shapes"]), dict(document["crc32"])
+            self._shapes, self._checksums = {**document["shapes"]}, {**document["crc32"]}
             self.notes: dict[str, Any] = dict(self._decode(document["notes"], file, set()))
 
     def fill(self, arrays: Any) -> Any:
