@@ -1,8 +1,11 @@
+import jax
+import numpy as np
 import pytest
 
 from canter import ConfigError, PolicyFileError, load_policy
 from canter.storage import formats
 from canter.storage.formats import Format
+from canter.training import checkpoint_file
 from tests.probes import ROOT
 from tests.storage import forged
 
@@ -41,3 +44,23 @@ def test_the_docs_give_the_version_of_every_format():
     for kind in vars(formats).values():
         if isinstance(kind, Format):
             assert f"| {kind.name.lower()} | {kind.version} |" in rows
+
+
+@pytest.mark.parametrize("before", [0, 1])
+def test_rows_that_a_checkpoint_left_out_are_written_only_if_they_must_be(
+    before, tmp_path, monkeypatch
+):
+    def overwrite(array, piece, start):
+        starts.append(int(start))
+        return real(array, piece, start)
+
+    starts, real = [], checkpoint_file._overwrite
+    monkeypatch.setattr(checkpoint_file, "_overwrite", overwrite)
+    monkeypatch.setattr(checkpoint_file, "_CHUNK_BYTES", 16)
+    saved = np.uint8(np.arange(64) < 20)
+    checkpoint_file.write_checkpoint(tmp_path / "state", [saved], {})
+    new = jax.device_put([np.full(64, before, np.uint8)])
+    np.testing.assert_array_equal(
+        checkpoint_file.CheckpointFile(tmp_path / "state").fill(new), [saved]
+    )
+    assert starts == ([0, 16, 32, 48] if before else [0, 16])

@@ -14,9 +14,10 @@ import safetensors.numpy
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from canter import load_policy, sb3, tasks
+from canter import load_policy, tasks
 from canter.errors import CanterError
 from canter.sb3 import expressions
+from canter.sb3.model_file import read_model
 from canter.sb3.vec_wrappers import read_normalizer
 from canter.sb3.zoo_folder import import_policy
 from canter.storage.pickled import read_pickle
@@ -202,6 +203,18 @@ def test_checkpoints(path, checkpoint, data):
         np.testing.assert_equal(*jax.device_get((filled, state())))
 
 
+def test_the_files_that_are_changed_open_as_they_are(path):
+    for name, header in POLICIES.items():
+        act(load_policy(forged.write_policy(path, name, header)))
+    for read, data in [
+        (lambda path: read_model(path, {}), zipped(OURS)),
+        (import_policy, with_tensors(TENSORS["archive/data.pkl"])),
+        (read_normalizer, forged.vecnormalize()),
+    ]:
+        path.write_bytes(data)
+        read(path)
+
+
 def test_a_checkpoint_whose_header_gives_another_dtype_is_refused(path, checkpoint):
     path.write_bytes(checkpoint.read_bytes().replace(b'"I32"', b'"F32"'))
     assert "steps is float32" in str(outcome(lambda: CheckpointFile(path).fill(state())))
@@ -276,7 +289,7 @@ with zipfile.ZipFile(DATA / "sb3_1/model.zip") as archive:
 )
 def test_our_own_zips(path, data):
     path.write_bytes(data)
-    outcome(sb3.PPO.load, path)
+    outcome(read_model, path, {})
 
 
 plain = st.recursive(

@@ -14,6 +14,7 @@ import safetensors.numpy
 from canter.policy import Policy
 from canter.policy_file import PolicyFile, policy_bytes
 from canter.sb3 import pickles
+from canter.settings import Natural
 from canter.storage.atomic import replacing
 from canter.storage.formats import SB3_MODEL, SB3_REPLAY
 from canter.storage.tensors import (
@@ -45,7 +46,7 @@ class _Notes(TypedDict):
 
     settings: dict[str, Any]
     run: _Run
-    model: dict[Literal["verbose", "seed"], bool | int | None]
+    model: dict[Literal["verbose", "seed"], bool | Natural | None]
     num_timesteps: int
     exploration_rate: float
 

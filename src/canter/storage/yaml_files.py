@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import Node, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
 
@@ -47,7 +47,8 @@ class _Constructor(SafeConstructor):
 def _parts(node: Node) -> str | Iterable[Node]:
     if node.tag == "tag:yaml.org,2002:int" and len(node.value) > _MAX_DIGITS:
         raise TooLargeError(f"it has a number of more than {_MAX_DIGITS} digits")
-    return itertools.chain.from_iterable(node.value) if node.id == "mapping" else node.value
+    is_mapping = isinstance(node, MappingNode)
+    return itertools.chain.from_iterable(node.value) if is_mapping else node.value
 
 
 Tags = Mapping[str, Callable[[list[Any]], Any]]

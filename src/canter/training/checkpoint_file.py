@@ -73,13 +73,15 @@ class CheckpointFile:
         saved, rows, checksum = file.get_slice(name), _rows_in_a_chunk(leaf), 0
         for start in range(0, len(leaf), rows):
             stop = min(start + rows, saved.get_shape()[0])
+            size = min(rows, len(leaf) - start)
+            if start >= stop and _is_blank(leaf, np.int32(start), size):
+                continue  # Writing zeros would make an empty part of replay take memory.
             piece = (
                 saved[start:stop] if start < stop else np.zeros((0, *leaf.shape[1:]), leaf.dtype)
             )
             _require_like(name, piece, leaf)
             checksum = zlib.crc32(_bytes(piece), checksum)
-            piece = _padded(piece, min(rows, len(leaf) - start))
-            leaf = _overwrite(leaf, piece, np.int32(start)).block_until_ready()
+            leaf = _overwrite(leaf, _padded(piece, size), np.int32(start)).block_until_ready()
         _verify(name, checksum, self._checksums[name])
         return leaf
 
@@ -173,6 +175,11 @@ def _padded(array: np.ndarray, rows: int) -> np.ndarray:
     if len(array) == rows:
         return array
     return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _is_blank(array: jax.Array, start: np.int32, rows: int) -> jax.Array:
+    return ~jax.lax.dynamic_slice_in_dim(array, start, rows).any()
 
 
 @functools.partial(jax.jit, donate_argnums=0)
