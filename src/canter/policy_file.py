@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import json
 import os
-import typing
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -101,7 +100,7 @@ class PolicyFile:
                 raise ValueError("it has an array of other than floating-point numbers")
             self.origin = checked("origin", header["origin"], dict[str, Any])
             self.modules: dict[str, str] = checked(
-                "modules", header["modules"], dict[typing.Literal["encoder", "network"], str]
+                "modules", header["modules"], dict[Literal["encoder", "network"], str]
             )
             """What the user's own `encoder` or `network` was called."""
             weights = sum(x.nbytes for x in self._tensors.values()) // 4
@@ -201,7 +200,7 @@ def _actor(header: Mapping[str, Any], tensors: Weights, makers: Mapping[str, Any
         ).items()
     }
     kind = _ACTORS[header["actor"]]
-    types = typing.get_type_hints(kind)
+    types = {field.name: field.type for field in dataclasses.fields(kind)}
     actor = kind(
         Preprocessor(observations, *inputs, advisers, *images, offsets),
         Decoder(actions, (tensors[_SCALE], tensors[_OFFSET])),
