@@ -22,12 +22,12 @@ from canter.importing import module_of
 from canter.networks.network import ENCODERS, MODULE_ROLES
 from canter.revision import git_revision
 from canter.settings import Settings
+from canter.storage import formats
 from canter.trust import Kind, Name, Source
 
 CONFIG, POLICY, BEST = "config.yaml", "policy.safetensors", "best.safetensors"
 PROGRESS, EVALUATIONS, CHECKPOINTS = "progress.jsonl", "evaluations.npz", "checkpoint"
 STEPS = "time/total_timesteps"
-CONFIG_FORMAT = 1
 BOOKKEEPING = "eval_freq", "log_freq", "log_infos", "checkpoint_freq", "keep_checkpoints"
 """The settings that have no effect on what is learned."""
 _LOCK, _STOP = ".lock", "stop"
@@ -165,7 +165,7 @@ def read_progress(folder: Path) -> list[dict[str, Any]]:
 def config_of(
     algorithm: str, settings: Iterable[Settings], env: EnvConfig, eval_env: EnvConfig | None = None
 ) -> dict[str, Any]:
-    head = {"format": CONFIG_FORMAT, "algorithm": algorithm}
+    head = {"format": formats.CONFIG.version, "algorithm": algorithm}
     envs = {"env": env.to_dict()} | ({"eval_env": eval_env.to_dict()} if eval_env else {})
     return (
         head
@@ -192,11 +192,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def settings_in(config: dict[str, Any], path: Path) -> dict[str, Any]:
     """What a config file holds, without what only describes the run that wrote it."""
-    version = config.pop("format", CONFIG_FORMAT)
-    if version != CONFIG_FORMAT:
-        raise ConfigError(
-            f"{path} has config format {version!r}, and this canter reads {CONFIG_FORMAT}."
-        )
+    config = formats.CONFIG.read(config, config.pop("format", formats.CONFIG.version), path)
     config.pop("versions", None)
     return config
 

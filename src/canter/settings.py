@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from canter.errors import ConfigError, unknown
+from canter.errors import ConfigError, brief, unknown
 from canter.importing import reference, unwritable
 
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
@@ -36,9 +36,9 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
         if choices and isinstance(value, str):
             raise unknown(name, value, choices) from None
         reason = str(error).replace("`", "").replace(" | ", " or ").replace("$", name)
-        raise ConfigError(f"{name} cannot be {value!r}. {reason}.") from None
+        raise ConfigError(f"{name} cannot be {brief(value)}. {reason}.") from None
     if isinstance(result, float) and not math.isfinite(result):
-        raise ConfigError(f"{name} cannot be {value!r}. Expected a finite number.")
+        raise ConfigError(f"{name} cannot be {brief(value)}. Expected a finite number.")
     return result
 
 

@@ -15,7 +15,7 @@ from canter.envs.wrappers import (
     Wrapper,
     scored,
 )
-from canter.errors import ConfigError
+from canter.errors import ConfigError, brief
 from canter.importing import find_callable
 from canter.settings import Fraction, NonNegative, checked
 from canter.spaces import MASK
@@ -58,6 +58,11 @@ class Constraint(Wrapper):
             what = "mask needs" if mask else "without a token function, a constraint needs"
             raise ConfigError(f"{what} Discrete actions, not {env.action_space}.")
         if isinstance(forbidden, Mapping):
+            if set(forbidden) != {"start", "transitions", "accepting"}:
+                raise ConfigError(
+                    "an automaton has the keys start, transitions and accepting, "
+                    f"not {brief(list(forbidden))}."
+                )
             forbidden = Automaton(**forbidden)
         self.automaton = (
             forbidden if isinstance(forbidden, Automaton) else Automaton.matching(forbidden)
