@@ -82,3 +82,9 @@ def test_a_cost_lowers_violations_and_its_distances_are_resumed(tmp_path):
     policy = violations(penalize=True, dense=True)[1]
     with Agent.resume(tmp_path) as resumed:
         np.testing.assert_equal(resumed.learn(500).policy.weights, policy.weights)
+
+
+def test_an_automaton_with_a_misspelt_key_is_refused_by_name():
+    automaton = {"start": 0, "transitions": {0: {1: 1}}, "accept": [1]}
+    with pytest.raises(canter.ConfigError, match=r"transitions and accepting, not .*'accept'"):
+        tasks.Constraint(Script(), automaton)
