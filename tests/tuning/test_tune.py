@@ -16,20 +16,7 @@ from canter.tuning.options import StudySettings
 from tests.algorithms.small import SMALL, suited
 from tests.cli.test_commands import canter as command
 from tests.probes import ROOT, Constant, Faulty, Paying, Target
-
-PPO = SMALL["ppo"]
-QUICK = {"n_envs": 2, "steps": 128, "evaluations": 2, "eval_episodes": 2, "seeds": 2, "jobs": 1}
-QUICK |= {"backend": "serial"}
-PAY = {"defaults": False, "env.kwargs.pay": {"low": 0.0, "high": 1.0}}
-"""A trial's score is its `pay`, so the right result is known."""
-
-
-def tune(env=Paying, algorithm=PPO, **options):
-    return canter.tune(algorithm, env, **QUICK | {"space": PAY, "finalists": 0} | options)
-
-
-def pay(trial):
-    return trial.changes["env.kwargs.pay"]
+from tests.tuning.quick import pay, tune
 
 
 @pytest.mark.parametrize("name", SMALL)

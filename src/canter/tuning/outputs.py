@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from canter.tables import csv_bytes
 from canter.tuning.judges import Finalist, TrialReport
 from canter.tuning.start import Start
 
+TRIALS, BEST = "trials.csv", "best.yaml"
+
 
 def write_trials(
     folder: Path, trials: Sequence[TrialReport], start: Start, finalists: Sequence[Finalist] = ()
@@ -32,7 +35,14 @@ def write_trials(
         cells = [json.dumps(x) if isinstance(x, list | tuple | dict) else x for x in values]
         outcome = trial.number, trial.outcome, trial.score, final.get(trial.number)
         rows.append([*outcome, trial.steps, trial.seconds, *cells, trial.scores, trial.reason])
-    write_atomically(folder / "trials.csv", csv_bytes(rows))
+    write_atomically(folder / TRIALS, csv_bytes(rows))
+
+
+def listed_trials(folder: Path) -> set[int]:
+    """The numbers in `trials.csv`, even if a spreadsheet has saved it in a form of its own."""
+    rows = (folder / TRIALS).read_bytes() if (folder / TRIALS).is_file() else b""
+    states = b"complete|pruned|diverged|invalid|failed"
+    return set(map(int, re.findall(rb'(?m)^"?(\d{1,9})\W+(?:%b)' % states, rows)))
 
 
 def config_of(best: Start) -> dict[str, Any]:
@@ -44,7 +54,7 @@ def config_of(best: Start) -> dict[str, Any]:
 
 
 def write_best(folder: Path, best: Start) -> None:
-    write_yaml(folder / "best.yaml", config_of(best))
+    write_yaml(folder / BEST, config_of(best))
 
 
 def write_plots(

@@ -1,138 +1,187 @@
 """Where a study is kept, and making sure that it is the one which is asked for."""
 
 import contextlib
-import json
-import os
-import warnings
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import optuna
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages import BaseStorage
+from optuna.trial import TrialState
 
 from canter import runs
-from canter.algorithms.interface import Algorithm
 from canter.errors import ConfigError
 from canter.files import read_yaml, remove_drafts, write_yaml
-from canter.networks.network import MODULE_ROLES
-from canter.training.run_settings import RunSettings
-from canter.tuning.options import StudySettings
+from canter.tuning import outputs
+from canter.tuning.database import open_database
+from canter.tuning.definition import FORMAT_VERSION, Definition, EnvRecords
+from canter.tuning.journal import JOURNAL, damaged, open_journal, read_journal
+from canter.tuning.judges import FINISHED, is_whole
 
-FORMAT_VERSION = 1
-DEFINITION, JOURNAL = "study.yaml", "study.log"
-_KEY = "canter"
-_ADDED = {"robust_normalize": False}
-"""Settings that studies of format 1 may lack, with the values that those ran under."""
-
-
-def earlier_preset(folder: Path | None, algorithm: type[Algorithm]) -> dict[str, Any]:
-    """The starting settings of a study from before `robust_normalize`, when the presets changed."""
-    saved = read_yaml(folder / DEFINITION) if folder and (folder / DEFINITION).is_file() else {}
-    if saved.get("algorithm") != algorithm.name() or _ADDED.keys() <= saved.keys():
-        return {}
-    names = {*algorithm.names(), *RunSettings.names()} - {"seed", *MODULE_ROLES}
-    return _ADDED | {name: value for name, value in saved.items() if name in names}
+DEFINITION, ENV_RECORD = "study.yaml", "env_record.yaml"
+_KEY, _ENV_KEY = "canter", "env_record"
+"""The user attributes under which a database holds what those two files do."""
+_log = logging.getLogger("canter")
 
 
-def find_folder(root: Path, env_name: str, definition: dict[str, Any]) -> Path:
-    """The folder under `root` that has this study, or else a new one."""
-    for path in sorted(root.glob(f"{definition['algorithm']}/*/{DEFINITION}")):
+def find_folder(root: Path, env_name: str, definition: Definition) -> Path:
+    """The folder under `root` that has this study, on an env that is unchanged, or a new one."""
+    algorithm, outdated = definition.settings["algorithm"], None
+    for path in sorted(root.glob(f"{algorithm}/*/{DEFINITION}")):
         with contextlib.suppress(ConfigError):
-            _require_same(read_yaml(path), definition, path)
-            return path.parent
-    return runs.new_run_folder(root, definition["algorithm"], env_name)
+            saved = read_yaml(path)
+            definition.as_of(saved).require_same(saved, path)
+            recorded = _env_records(_read(path.with_name(ENV_RECORD)), path)
+            pairs = [(recorded[role], x) for role, x in definition.envs.items() if role in recorded]
+            if not any(old.change_in_play(now) or old.has_other_code(now) for old, now in pairs):
+                return path.parent
+            outdated = path.parent
+    if outdated:
+        _log.warning(
+            "The env or its code has changed since the study in %s, so this is a new study. "
+            "If the scores still hold, continue that one with --out.",
+            outdated,
+        )
+    return runs.new_run_folder(root, algorithm, env_name)
+
+
+def saved_definition(folder: Path | None) -> dict[str, Any]:
+    return _read(folder / DEFINITION) if folder else {}
 
 
 @contextlib.contextmanager
-def held(folder: Path, definition: dict[str, Any]) -> Iterator[None]:
-    """A folder that is new, or has this study."""
-    path = folder / DEFINITION
-    with runs.lock(folder) if path.exists() else runs.claim(folder):
-        if path.exists():
-            _require_same(read_yaml(path), definition, folder)
+def held(folder: Path) -> Iterator[None]:
+    """A folder that is new, or has a study."""
+    with runs.lock(folder) if (folder / DEFINITION).exists() else runs.claim(folder):
         remove_drafts(folder)
         yield
 
 
-def open_study(
-    folder: Path | None, url: str | None, definition: dict[str, Any], name: str
-) -> optuna.Study:
-    if folder and not url:
-        _record(folder, definition)
-        storage: Any = JournalStorage(JournalFileBackend(str(_mended(folder / JOURNAL))))
-    else:
-        storage = url and _database(url)
-    study = optuna.create_study(
-        storage=storage, study_name=name, direction="maximize", load_if_exists=True
-    )
-    if _KEY in study.user_attrs:
-        _require_same(study.user_attrs[_KEY], definition, f"the study {name!r}")
-    elif study.trials:
-        raise ConfigError(f"the study {name!r} was not made by canter. Use another storage.")
-    else:
-        study.set_user_attr(_KEY, {"format": FORMAT_VERSION} | definition)
-    if folder:
-        _record(folder, definition)
-    return study
+class Store:
+    """A study's folder, its database, or both. Nothing in them changes before `open`."""
 
+    def __init__(self, folder: Path | None, url: str | None, name: str) -> None:
+        self._folder, self._name = folder, name
+        self.database = open_database(url) if url else None
+        self._journal = folder / JOURNAL if folder and not url else None
+        self._where = str(folder) if self._journal else f"the study {name!r}"
+        stored = _load(read_journal(self._journal) if self._journal else self.database, name)
+        self._trials = stored.get_trials(deepcopy=False) if stored else []
+        self._attributes = stored.user_attrs if stored else {}
+        if self._trials and _KEY not in self._attributes:
+            if self._journal:
+                raise damaged(self._journal, "it lacks the study's settings")
+            raise ConfigError(f"{self._where} was not made by canter. Use another storage.")
+        for trial in self._trials:
+            if self._journal and not is_whole(trial):
+                raise damaged(self._journal, f"it lacks the results of trial {trial.number}")
+        self.saved: dict[str, Any] = self._attributes.get(_KEY) or saved_definition(folder)
+        """The stored definition, or nothing if the study is new."""
+        self._record: dict[str, Any] | None = None
 
-def _record(folder: Path, definition: dict[str, Any]) -> None:
-    if not (folder / DEFINITION).exists():
-        write_yaml(folder / DEFINITION, {"format": FORMAT_VERSION} | definition)
+    def require(self, definition: Definition) -> None:
+        """Refuse another study, another env, and a storage that has lost trials."""
+        if in_folder := saved_definition(self._folder):
+            definition.require_same(in_folder, self._folder)
+        if self.saved:
+            definition.require_same(self.saved, self._where)
+        if self._folder:
+            self._require_listed_trials(self._folder)
+        # Until a trial has a score, or another command is at work on one, the env may change.
+        binding = (*FINISHED, TrialState.RUNNING) if self.database else FINISHED
+        if any(trial.state in binding for trial in self._trials):
+            self._record = self._require_same_envs(definition.envs)
 
-
-def _database(url: str) -> Any:
-    """The URL may hold a password, so no message or file repeats it."""
-    from sqlalchemy.exc import SQLAlchemyError
-
-    try:
-        return optuna.storages.RDBStorage(url)
-    except (SQLAlchemyError, ImportError, ValueError) as error:
-        cause = str(error.__cause__ or error).replace(url, "the URL").splitlines()[0]
-        raise ConfigError(f"cannot open the storage: {cause}") from None
-
-
-def _mended(journal: Path) -> Path:
-    """Without the lock and the half line that a killed process may have left."""
-    journal.with_name(f"{journal.name}.lock").unlink(missing_ok=True)
-    if journal.exists():
-        os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
-    return journal
-
-
-def _require_same(saved: dict[str, Any], definition: dict[str, Any], where: object) -> None:
-    """A setting that only one of them has comes from another release, and is let pass."""
-    if saved.get("format") != FORMAT_VERSION:
+    def _require_listed_trials(self, folder: Path) -> None:
+        listed = outputs.listed_trials(folder)
+        lost = listed - {trial.number for trial in self._trials if trial.state.is_finished()}
+        if not lost:
+            return
+        if self._journal:
+            state = f"has lost {len(lost)} of them" if self._journal.exists() else "is missing"
+            cause = f"{JOURNAL} {state}. Restore it, or give the storage that the study ran on"
+        else:
+            cause = f"this storage lacks {len(lost)} of them. Give the one that the study ran on"
         raise ConfigError(
-            f"{where} has study format {saved.get('format')!r}, and this canter reads "
-            f"{FORMAT_VERSION}."
+            f"{folder / outputs.TRIALS} lists {len(listed)} trials, but {cause}. To run those "
+            f"trials again, move {outputs.TRIALS} and {outputs.BEST} out of the folder."
         )
-    for name, value in definition.items():
-        if (before := (_ADDED | saved).get(name, value)) != value:
-            if isinstance(value, dict) and isinstance(before, dict):
-                key = next(k for k in (*value, *before) if value.get(k, ...) != before.get(k, ...))
-                name, value, before = f"{name}.{key}", value.get(key), before.get(key)
-            raise ConfigError(
-                f"{where} is another study: its {name} is {json.dumps(before)}, not "
-                f"{json.dumps(value)}. Scores would not compare, so start this one elsewhere."
+
+    def _require_same_envs(self, envs: EnvRecords) -> dict[str, Any] | None:
+        """The result is the stored record, if there is one."""
+        if self._journal:
+            path = self._journal.with_name(ENV_RECORD)
+            stored, source, forget = _read(path), str(path), f"delete {path}"
+        else:
+            stored, source = self._attributes.get(_ENV_KEY), self._where
+            forget = f"set its user attribute {_ENV_KEY!r} to None"
+        if not stored:
+            _log.warning(
+                "There is no record of the env that %s began on, so its scores hold only if the "
+                "env has not changed since. From now on that is checked.",
+                self._where,
             )
+            return None
+        recorded = _env_records(stored, source)
+        for role in sorted(recorded.keys() & envs.keys()):
+            before, now = recorded[role], envs[role]
+            change, steps = before.change_in_play(now), before.telling_steps(now)
+            if change or (before.has_other_code(now) and not steps):
+                raise ConfigError(
+                    f"the {role} has changed since {self._where} began: "
+                    f"{change or 'its code differs'}. Scores would not compare, so start this "
+                    f"study elsewhere. If the change cannot affect them, {forget}."
+                )
+            if before.has_other_code(now):
+                _log.warning(
+                    "The code of the %s has changed since %s began. It plays %d random steps as it "
+                    "did then, so the earlier scores are kept.",
+                    *(role, self._where, steps),
+                )
+        return stored
+
+    def open(self, definition: Definition) -> tuple[optuna.Study, bool]:
+        """The study that `require` has accepted, and whether this call has created it."""
+        saved = self.saved or {"format": FORMAT_VERSION} | definition.settings
+        envs = msgspec.json.decode(msgspec.json.encode(dict(definition.envs)))
+        record = self._record or {"format": FORMAT_VERSION, "envs": envs}
+        if self._folder and not (self._folder / DEFINITION).exists():
+            write_yaml(self._folder / DEFINITION, saved)
+        if self._folder and not (self._record and (self._folder / ENV_RECORD).exists()):
+            write_yaml(self._folder / ENV_RECORD, record)
+        storage = open_journal(self._journal) if self._journal else self.database
+        try:
+            study = optuna.create_study(
+                storage=storage, study_name=self._name, direction="maximize"
+            )
+            created = True
+        except optuna.exceptions.DuplicatedStudyError:
+            study, created = optuna.load_study(storage=storage, study_name=self._name), False
+        if _KEY in study.user_attrs:  # Another command may have begun it since `require`.
+            definition.require_same(study.user_attrs[_KEY], self._where)
+        else:
+            study.set_user_attr(_KEY, saved)
+        if self.database and not self._record:
+            study.set_user_attr(_ENV_KEY, record)
+        return study, created
 
 
-def equip(study: optuna.Study, options: StudySettings, seed: int) -> None:
-    """The sampler's seed moves on with the study, or a continued one would repeat its draws."""
-    seed = (seed + 1_000_003 * len(study.trials)) % 2**32
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        study.sampler = (
-            optuna.samplers.RandomSampler(seed)
-            if options.sampler == "random"
-            else optuna.samplers.TPESampler(
-                seed=seed, multivariate=True, group=True, constant_liar=True
-            )
-        )
-    study.pruner = {
-        "median": optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=0),
-        "halving": optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
-        "none": optuna.pruners.NopPruner(),
-    }[options.pruner]
+def _load(storage: BaseStorage | None, name: str) -> optuna.Study | None:
+    with contextlib.suppress(KeyError):
+        return optuna.load_study(storage=storage, study_name=name) if storage else None
+    return None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return read_yaml(path) if path.is_file() else {}
+
+
+def _env_records(stored: dict[str, Any], source: object) -> EnvRecords:
+    try:
+        return msgspec.convert(stored.get("envs"), EnvRecords) if stored else {}
+    except msgspec.ValidationError as error:
+        raise ConfigError(
+            f"{source}: the record of the env is damaged ({error}). Remove it to go on unchecked."
+        ) from None

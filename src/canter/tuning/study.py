@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import logging
 import os
 import socket
 import time
@@ -14,13 +15,14 @@ from typing import Any
 
 import optuna
 
-from canter.algorithms import find_algorithm
 from canter.algorithms.interface import Algorithm
+from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig, without_text
 from canter.errors import ConfigError, DivergedError, blaming
 from canter.files import read_yaml
 from canter.pools.make import open_pool
 from canter.runs import BOOKKEEPING
+from canter.seeds import fresh_seed
 from canter.signals import sigterm_raised
 from canter.training.assembly import processes_that_fit, say_if_copied
 from canter.training.convoy import default_width
@@ -28,15 +30,20 @@ from canter.training.devices import choose_device
 from canter.training.plan import make_plan
 from canter.training.runtime import prepare_jax
 from canter.tuning import outputs, storage
+from canter.tuning.database import Heartbeat
 from canter.tuning.default_space import default_space
+from canter.tuning.definition import Definition, EnvRecords, earlier_preset
+from canter.tuning.env_record import record_env
 from canter.tuning.heats import Heats
 from canter.tuning.judges import FINISHED, Final, Finalist, Search, TrialReport
 from canter.tuning.options import StudySettings
 from canter.tuning.space import Space
 from canter.tuning.start import Start
+from canter.tuning.strategy import equip
 from canter.tuning.trainer import Trainer
 
 _NO_EFFECT = {"backend", "device", "n_processes", "timeout", *BOOKKEEPING}
+_log = logging.getLogger("canter")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,12 +81,18 @@ class Study:
         """`folder` is where it will be run, if that is known."""
         prepare_jax()
         self.options = options
-        path = Path(space) if isinstance(space, str | os.PathLike) else None
-        space = read_yaml(path) if path else space
-        given = {**settings, "seed": settings.get("seed") or 0}
-        if isinstance(algorithm, str):
-            given = storage.earlier_preset(folder, find_algorithm(algorithm)) | given
-        self.plan = plan = make_plan(algorithm, env, given, eval_env, evaluated=True)
+        self._space_file = Path(space) if isinstance(space, str | os.PathLike) else None
+        self._given_space = read_yaml(self._space_file) if self._space_file else space
+        self._given, self._held = {**settings, "seed": settings.get("seed") or 0}, held
+        self._make_plan = functools.partial(
+            make_plan, algorithm, env, eval_env=eval_env, evaluated=True
+        )
+        self._start_from({})
+        self._keep_earlier_preset(storage.saved_definition(folder))
+
+    def _start_from(self, preset: Mapping[str, Any]) -> None:
+        """`preset` has the settings that take the place of the env's own preset."""
+        self.plan = plan = self._make_plan({**preset, **self._given})
         if plan.run.steps is None:
             raise ConfigError(
                 "these settings have no length, so tuning needs steps for each trial."
@@ -92,11 +105,35 @@ class Study:
                 )
         self.steps, self.seed = plan.run.steps, plan.run.seed or 0
         self.start = Start(plan.algorithm, plan.run, plan.env, plan.eval_env)
-        with blaming(path):
-            self.space = Space(self.start, default_space(plan), space, held)
+        with blaming(self._space_file):
+            self.space = Space(self.start, default_space(plan), self._given_space, self._held)
+
+    def _keep_earlier_preset(self, saved: Mapping[str, Any]) -> None:
+        earlier = earlier_preset(saved, type(self.plan.algorithm)) if self.plan.preset else {}
+        now = self._settings() if earlier else {}
+        differing = [k for k, x in earlier.items() if k not in self._given and now.get(k, x) != x]
+        if differing:
+            _log.warning("This study keeps its own earlier values of %s.", ", ".join(differing))
+            # Given, an n_envs of 1 would mean that only one copy of the env may exist.
+            self._start_from({k: x for k, x in earlier.items() if k != "n_envs" or k in differing})
+
+    @property
+    def definition(self) -> Definition:
+        return Definition(self._settings(), self._env_records, self.plan.preset, set(self._given))
 
     @functools.cached_property
-    def definition(self) -> dict[str, Any]:
+    def _env_records(self) -> EnvRecords:
+        plan = self.plan
+        spared = "n_envs" in self._given and plan.run.n_envs == 1
+        record = functools.partial(record_env, masks=plan.inspector.masks, spared=spared)
+        placement, known = plan.run.placement, plan.inspector.inspect(1)
+        records = {"env": record(Recipe(plan.env, seed=self.seed), placement, known)}
+        if plan.eval_env or plan.env.eval_kwargs:
+            scored = Recipe(plan.eval_env or plan.env, evaluation=True, seed=self.seed)
+            records["eval_env"] = record(scored, placement, None)
+        return records
+
+    def _settings(self) -> dict[str, Any]:
         """All that scores hang on. It may go to a shared database, so text in kwargs is hashed."""
         config = outputs.config_of(self.start)
         for key in ("env", "eval_env"):
@@ -121,11 +158,20 @@ class Study:
         options, name = self.options, f"{self.plan.algorithm.name()} {self.plan.env.name}"
         with _quiet_optuna(), sigterm_raised(), contextlib.ExitStack() as closing:
             if folder:
-                closing.enter_context(storage.held(folder, self.definition))
+                closing.enter_context(storage.held(folder))
+            store = storage.Store(folder, url, name)
+            self._keep_earlier_preset(store.saved)
+            definition = self.definition if folder or url else Definition(self._settings())
+            store.require(definition)
             heats, workers = self._open_workers(ray, closing)
-            study = storage.open_study(folder, url, self.definition, name)
-            storage.equip(study, options, self.seed)
-            self._search(study, heats, folder, bool(url), on_trial, lambda x: on_start(x, workers))
+            study, created = store.open(definition)
+            # Of the commands that share a database, only one can have created the study.
+            equip(study, options, fresh_seed() if url and not created else self.seed)
+            heartbeat = Heartbeat(store.database, study) if store.database else None
+            with heartbeat.beating() if heartbeat else contextlib.nullcontext():
+                self._search(
+                    study, heats, folder, heartbeat, on_trial, lambda x: on_start(x, workers)
+                )
             trials = _reports(study)
             complete = [trial for trial in trials if trial.outcome == "complete"]
             complete.sort(key=lambda trial: -(trial.score or 0.0))
@@ -166,7 +212,7 @@ class Study:
         study: optuna.Study,
         heats: Heats,
         folder: Path | None,
-        shared: bool,
+        heartbeat: Heartbeat | None,
         on_trial: Callable[[TrialReport], Any],
         on_start: Callable[[list[TrialReport]], Any],
     ) -> None:
@@ -181,12 +227,20 @@ class Study:
 
         options = self.options
         place = f"{socket.gethostname()} {folder and folder.resolve()}"
-        owner = hashlib.sha256(place.encode()).hexdigest()[:16] if shared else None
+        owner = hashlib.sha256(place.encode()).hexdigest()[:16] if heartbeat and folder else None
         seeds, marks = options.trial_seeds(self.seed), options.marks(self.steps)
-        on_start([TrialReport.of(trial) for trial in study.get_trials(states=FINISHED)])
-        search = Search(study, self.space, options.trials, seeds, marks, owner, tell)
+        earlier = study.get_trials(states=FINISHED)
+        on_start([TrialReport.of(trial) for trial in earlier])
+        if len(earlier) >= options.trials:
+            _log.warning(
+                "This study already had its %d trials, so none is run now. For more, raise trials.",
+                len(earlier),
+            )
+        search = Search(study, self.space, options.trials, seeds, marks, tell, heartbeat, owner)
         try:
             heats.run(search)
+            while search.await_others():
+                heats.run(search)
         except BaseException as error:
             how = f"ended with {type(error).__name__}" * isinstance(error, Exception)
             search.abandon(f"its study {how or 'was stopped'}")
