@@ -47,6 +47,27 @@ def room_for_programs():
         gc.collect()
 
 
+@pytest.fixture(scope="module")
+def with_users_flags(private_cache):
+    """Calls a module's function in a process that has none of the tests' XLA flags."""
+    from canter.pools.processes import Processes
+    from tests.users_flags import Caller
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("XLA_FLAGS", raising=False)
+        pool = Processes(Caller, 1)
+    pool.wait()
+
+    def call(function, *arguments):
+        pool.send(0, "call", function, arguments)
+        _, log = pool.wait()
+        assert isinstance(log, str), log
+        return log
+
+    yield call
+    pool.close()
+
+
 @pytest.fixture(params=["serial", "process", "workers only"])
 def placement(request):
     """Keyword arguments of make_vec for each way in which blocks can be laid out."""

@@ -7,6 +7,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -33,14 +34,10 @@ with Agent.resume(sys.argv[1]) as agent:
 """
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    @functools.cache
-    def run(name, backend):
-        with small_run(name, tmp_path_factory.mktemp(name), backend=backend) as agent:
-            return contents(agent.learn().run_dir)
-
-    return run
+@functools.cache
+def unbroken(name, backend):
+    with tempfile.TemporaryDirectory() as folder, small_run(name, folder, backend=backend) as agent:
+        return contents(agent.learn().run_dir)
 
 
 def started(folder, steps):
@@ -53,7 +50,13 @@ def started(folder, steps):
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(RUNS)))
-def test_a_run_killed_at_any_moment_resumes_to_the_same_end(number, name, unbroken, tmp_path):
+def test_a_run_killed_at_any_moment_resumes_to_the_same_end(
+    number, name, with_users_flags, tmp_path
+):
+    with_users_flags(kill_and_resume, number, name, tmp_path)
+
+
+def kill_and_resume(number, name, tmp_path):
     """Checkpoints are so frequent that much of the time goes on writing them."""
     rng, backend = random.Random(number), ("serial", "compiled")[number % 2]
     expected = unbroken(name, backend)
@@ -68,7 +71,11 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_end(number, name, unbrok
     np.testing.assert_equal(contents(tmp_path), expected)
 
 
-def test_sigterm_leaves_a_checkpoint_and_no_second_process_can_write(tmp_path):
+def test_sigterm_leaves_a_checkpoint_and_no_second_process_can_write(with_users_flags, tmp_path):
+    with_users_flags(terminate_and_resume, tmp_path)
+
+
+def terminate_and_resume(tmp_path):
     small_run("ppo", tmp_path, backend="process", steps=10**8).close()
     with started(tmp_path, 1) as process:
         with pytest.raises(ConfigError, match="in use by a run that is still going"):

@@ -43,7 +43,13 @@ def assert_resumes_exactly(algorithm, env, folder, stop=102, steps=256, given=No
 
 @pytest.mark.parametrize("backend", ["serial", "compiled"])
 @pytest.mark.parametrize("name", SMALL)
-def test_two_halves_equal_the_whole_and_no_setting_changes(name, backend, tmp_path, caplog):
+def test_two_halves_equal_the_whole_and_no_setting_changes(
+    name, backend, tmp_path, with_users_flags
+):
+    assert "could not be brought back" not in with_users_flags(two_halves, name, backend, tmp_path)
+
+
+def two_halves(name, backend, tmp_path):
     """The rate falls throughout. `test_killed.py` crosses from one process to another."""
     options = {"backend": backend, "learning_rate": Linear(3e-3, 1e-4, steps=2000), "eval_freq": 0}
     with small_run(name, **options) as first:
@@ -53,7 +59,6 @@ def test_two_halves_equal_the_whole_and_no_setting_changes(name, backend, tmp_pa
         assert (second.algorithm, second.steps) == (first.algorithm, first.steps)
         np.testing.assert_equal(whole_state(second.learn(1000)), whole_state(whole.learn(2000)))
     assert read_yaml(tmp_path / "config.yaml") == config
-    assert "could not be brought back" not in caplog.text
 
 
 @pytest.mark.parametrize(
