@@ -131,6 +131,7 @@ def test_where_play_cannot_tell_the_code_does(kind, n_envs, walk, tmp_path, capl
     options = GAMMA | {"out": tmp_path / "study", "n_envs": n_envs}
     first = tune(walk(kind), **options).trials
     assert tune(walk(kind), **options).trials == first
+    assert ("only its code was checked" in caplog.text) == (kind is not SPARSE)
     with pytest.raises(ConfigError, match=r"its code differs.* delete .*env_record.yaml"):
         tune(walk(kind, {"= 5.0": "= 50.0"}), **options)
     (tmp_path / "study/env_record.yaml").unlink()

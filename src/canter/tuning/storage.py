@@ -115,7 +115,7 @@ class Store:
             path = self._journal.with_name(ENV_RECORD)
             stored, source, forget = _read(path), str(path), f"delete {path}"
         else:
-            stored, source = self._attributes.get(_ENV_KEY), self._where
+            stored, source = self._attributes.get(_ENV_KEY) or {}, self._where
             forget = f"set its user attribute {_ENV_KEY!r} to None"
         if not stored:
             _log.warning(
@@ -140,6 +140,15 @@ class Store:
                     "did then, so the earlier scores are kept.",
                     *(role, self._where, steps),
                 )
+            elif not (before.trace and now.trace):
+                _log.warning(
+                    "The %s may not be played or never repeats, so %s. The earlier scores hold "
+                    "only if it behaves as it did.",
+                    role,
+                    "only its code was checked"
+                    if before.python == now.python
+                    else f"nothing was checked: its code was recorded under Python {before.python}",
+                )
         return stored
 
     def open(self, definition: Definition) -> tuple[optuna.Study, bool]:
@@ -158,6 +167,7 @@ class Store:
             )
             created = True
         except optuna.exceptions.DuplicatedStudyError:
+            assert storage is not None
             study, created = optuna.load_study(storage=storage, study_name=self._name), False
         if _KEY in study.user_attrs:  # Another command may have begun it since `require`.
             definition.require_same(study.user_attrs[_KEY], self._where)
