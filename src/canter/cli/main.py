@@ -36,6 +36,7 @@ from canter.cli.project import add_current_folder
 from canter.errors import CanterError, DivergedError, EnvError, ExportError, WorkerError, unknown
 from canter.signals import interrupts_fatal
 
+_UsageError: Any = typer.BadParameter.__base__  # Typer 0.27.0 has no public name for it.
 app = typer.Typer(
     help="Fast reinforcement learning on ordinary Gymnasium environments.",
     add_completion=False,
@@ -345,7 +346,7 @@ def main() -> None:
         )
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
-    except typer.TyperException as error:
+    except _UsageError as error:
         print(f"error: {error.format_message()} See canter --help.", file=sys.stderr)
         sys.exit(2)
 

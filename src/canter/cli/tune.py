@@ -13,12 +13,12 @@ from canter import runs
 from canter.algorithms import find_algorithm
 from canter.cli.paths import fixed, shown
 from canter.cli.settings import SET, read_layers, read_run
+from canter.cli.watchdog import killed_if_stuck
 from canter.training.progress import Bar, show_score
 from canter.tuning.judges import TrialReport
 from canter.tuning.options import StudySettings
 from canter.tuning.storage import find_folder
 from canter.tuning.study import Study, Tuning
-from canter.tuning.tune import require_trusted_trials
 
 
 def tune(
@@ -53,15 +53,14 @@ def tune(
     folder = out or find_folder(root, env, study.definition)
     with runs.removed_if_empty(folder, out is None), Bar(options.trials, "starting") as bar:
         progress = _Progress(study, folder, bar)
-
-        def on_start(earlier: list[TrialReport], workers: int) -> None:
-            require_trusted_trials(study, earlier, folder, trust=trust)
-            progress.on_start(earlier, workers)
-
+        way_on = f"The same command continues the study in {shown(folder)}"
         try:
-            result = study.run(folder, storage, ray, progress.on_trial, on_start)
+            with killed_if_stuck(way_on):
+                result = study.run(
+                    folder, storage, ray, progress.on_trial, progress.on_start, trust=trust
+                )
         except (KeyboardInterrupt, SystemExit):
-            print(f"Stopped. The same command continues the study in {shown(folder)}")
+            print(f"Stopped. {way_on}")
             raise
     _show(result, study)
     print(f"The study is in {shown(folder)}. To train with the winner:")

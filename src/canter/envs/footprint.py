@@ -77,7 +77,7 @@ class Footprint:
         self.classes: list[type] = []
         self._objects: dict[int, tuple[str, Any]] = {}
         """Whatever the roots and the bindings lead to, with the label of the way there."""
-        self._functions: list[types.FunctionType] = []
+        self.functions: list[types.FunctionType] = []
         self._drawing: set[types.FunctionType] = set()
         self._assigned: set[str] = set()
         self._mutated: set[str] = set()
@@ -116,7 +116,7 @@ class Footprint:
     @property
     def steps_draw_from_random(self) -> bool:
         """Whether `step` may lead there, going by the names of the functions that it calls."""
-        names, left = set(_STEP_METHODS), set(self._functions)
+        names, left = set(_STEP_METHODS), set(self.functions)
         while called := {function for function in left if function.__name__ in names}:
             left -= called
             names.update(*(code.co_names for x in called for code in nested(x.__code__)))
@@ -161,7 +161,7 @@ class Footprint:
         self._follow(cls.__bases__, cls.__name__)
 
     def _read_function(self, function: types.FunctionType) -> None:
-        self._functions.append(function)
+        self.functions.append(function)
         module, code = function.__globals__.get("__name__"), function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         defaults = function.__defaults__, function.__kwdefaults__

@@ -131,11 +131,11 @@ class Comparison:
         """Nothing is stepped until two copies have been built and reset."""
         try:
             one = self._copy(self._recipe, 0)
-            if self._first and one.env.unwrapped is self._first.local_envs[0].unwrapped:
-                raise same_instance_error(self._recipe.config.name)
             other = self._copy(self._first or self._recipe, 1)
         except EnvError:
             return self._note_single("built")
+        if one.env.unwrapped is other.env.unwrapped:
+            raise same_instance_error(self._recipe.config.name)
         self._lasting = Lasting(one.env).generators()
         try:
             others_start = digest(*other.begin(0)), _attributes(other)

@@ -25,7 +25,7 @@ def code_digest(roots: Iterable[object], written: frozenset[str]) -> str:
     footprint = Footprint(roots)
     state = footprint.written | written
     parts = {repr(_data(roots))}
-    for function in footprint._functions:
+    for function in footprint.functions:
         defaults = _data((function.__defaults__, function.__kwdefaults__))
         parts.add(repr((function.__qualname__, defaults, *_instructions(function))))
     for label, bindings in footprint.bindings.items():

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from canter.algorithms.interface import Algorithm
 from canter.errors import ConfigError
 from canter.networks.network import MODULE_ROLES
+from canter.storage import formats
 from canter.training.run_settings import RunSettings
 from canter.tuning.env_record import EnvRecord
 
-FORMAT_VERSION = 1
 _ADDED = {"robust_normalize": False}
 """Settings that studies of format 1 may lack, with the values that those ran under."""
 _EARLIER_NORMALIZE = {
@@ -37,11 +37,7 @@ class Definition(NamedTuple):
 
     def require_same(self, saved: Mapping[str, Any], where: object) -> None:
         """A setting that only one of them has comes from another release, and is let pass."""
-        if saved.get("format") != FORMAT_VERSION:
-            raise ConfigError(
-                f"{where} has study format {saved.get('format')!r}, and this canter reads "
-                f"{FORMAT_VERSION}."
-            )
+        saved = formats.STUDY.read(dict(saved), saved.get("format"), str(where))
         for name, value in self.settings.items():
             if (before := {**_ADDED, **saved}.get(name, value)) != value:
                 if isinstance(value, dict) and isinstance(before, dict):

@@ -14,9 +14,10 @@ from optuna.trial import TrialState
 from canter import runs
 from canter.errors import ConfigError
 from canter.files import read_yaml, remove_drafts, write_yaml
+from canter.storage import formats
 from canter.tuning import outputs
 from canter.tuning.database import open_database
-from canter.tuning.definition import FORMAT_VERSION, Definition, EnvRecords
+from canter.tuning.definition import Definition, EnvRecords
 from canter.tuning.journal import JOURNAL, damaged, open_journal, read_journal
 from canter.tuning.judges import FINISHED, is_whole
 
@@ -153,9 +154,9 @@ class Store:
 
     def open(self, definition: Definition) -> tuple[optuna.Study, bool]:
         """The study that `require` has accepted, and whether this call has created it."""
-        saved = self.saved or {"format": FORMAT_VERSION} | definition.settings
+        saved = self.saved or {"format": formats.STUDY.version} | definition.settings
         envs = msgspec.json.decode(msgspec.json.encode(dict(definition.envs)))
-        record = self._record or {"format": FORMAT_VERSION, "envs": envs}
+        record = self._record or {"format": formats.STUDY.version, "envs": envs}
         if self._folder and not (self._folder / DEFINITION).exists():
             write_yaml(self._folder / DEFINITION, saved)
         if self._folder and not (self._record and (self._folder / ENV_RECORD).exists()):

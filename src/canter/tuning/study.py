@@ -29,6 +29,7 @@ from canter.training.convoy import default_width
 from canter.training.devices import choose_device
 from canter.training.plan import make_plan
 from canter.training.runtime import prepare_jax
+from canter.trust import Source
 from canter.tuning import outputs, storage
 from canter.tuning.database import Heartbeat
 from canter.tuning.default_space import default_space
@@ -153,8 +154,11 @@ class Study:
         ray: str | None,
         on_trial: Callable[[TrialReport], Any],
         on_start: Callable[[list[TrialReport], int], Any] = lambda trials, workers: None,
+        *,
+        trust: bool = False,
     ) -> Tuning:
         """`on_start` is given the trials of earlier calls, and the number of workers."""
+        source = Source(f"the study in {folder}" if folder else "the stored study", trust, folder)
         options, name = self.options, f"{self.plan.algorithm.name()} {self.plan.env.name}"
         with _quiet_optuna(), sigterm_raised(), contextlib.ExitStack() as closing:
             if folder:
@@ -168,17 +172,23 @@ class Study:
             # Of the commands that share a database, only one can have created the study.
             equip(study, options, fresh_seed() if url and not created else self.seed)
             heartbeat = Heartbeat(store.database, study) if store.database else None
+            self._complete(_reports(study), source)
             with heartbeat.beating() if heartbeat else contextlib.nullcontext():
                 self._search(
                     study, heats, folder, heartbeat, on_trial, lambda x: on_start(x, workers)
                 )
             trials = _reports(study)
-            complete = [trial for trial in trials if trial.outcome == "complete"]
-            complete.sort(key=lambda trial: -(trial.score or 0.0))
+            complete = self._complete(trials, source)  # Another host may have added some.
             seeds = options.fresh_seeds(self.seed)
             final = Final(study, complete[: options.finalists], seeds, self.steps)
             heats.run(final)
             return self._conclude(study, folder, trials, complete, final.ranking())
+
+    def _complete(self, trials: list[TrialReport], source: Source) -> list[TrialReport]:
+        """The best first. These can become finalists, so their settings must be trusted."""
+        complete = [trial for trial in trials if trial.outcome == "complete"]
+        self.space.require_trusted_trials([trial.changes for trial in complete], source)
+        return sorted(complete, key=lambda trial: -(trial.score or 0.0))
 
     def _open_workers(self, ray: str | None, closing: contextlib.ExitStack) -> tuple[Heats, int]:
         plan, options = self.plan, self.options

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from canter.algorithms.interface import Algorithm
 from canter.envs.registry import needs_extra
 from canter.runs import source_of
-from canter.trust import Source
 from canter.tuning.options import StudySettings
 
 if TYPE_CHECKING:
     from canter.tuning.judges import TrialReport
-    from canter.tuning.study import Study, Tuning
+    from canter.tuning.study import Tuning
 
 
 def tune(
@@ -52,17 +51,4 @@ def tune(
     study = Study(algorithm, env, eval_env, settings, settings, space, StudySettings(**own), folder)
     if isinstance(space, str | os.PathLike):
         study.space.require_trusted(source_of(Path(space), trust=trust))
-
-    def on_start(earlier: "list[TrialReport]", workers: int) -> None:
-        require_trusted_trials(study, earlier, folder, trust=trust)
-
-    return study.run(folder, storage, ray, on_trial or (lambda _: None), on_start)
-
-
-def require_trusted_trials(
-    study: "Study", trials: "list[TrialReport]", folder: Path | None, *, trust: bool
-) -> None:
-    """Only a complete trial can become a finalist."""
-    source = Source(f"the study in {folder}" if folder else "the stored study", trust, folder)
-    complete = [trial.changes for trial in trials if trial.outcome == "complete"]
-    study.space.require_trusted_trials(complete, source)
+    return study.run(folder, storage, ray, on_trial or (lambda _: None), trust=trust)

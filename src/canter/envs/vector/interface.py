@@ -52,6 +52,9 @@ class Envs(VectorEnv[Any, Any, Any], abc.ABC):
     """The user's own env or vector env, which other `Envs` may be stepping too."""
     _peeked: Any = None
 
+    def __del__(self) -> None:
+        """Gymnasium 1.2 closes envs here, which hangs at exit and reaches envs still in use."""
+
     @property
     def resets(self) -> int:
         """Changes when anything resets these envs, such as an evaluation between two `learn`s."""

@@ -1,7 +1,9 @@
 """Pickling for a worker: as cloudpickle does, and C libraries that a script has loaded too."""
 
+import ast
 import ctypes
 import io
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _load, (type(value), str(path.absolute() if path.exists() else path), signatures)
         if isinstance(value, type) and issubclass(value, ctypes._Pointer):
             return ctypes.POINTER, (value._type_,)
+        if type(value) is itertools.count:  # Python pickles these only up to 3.13.
+            return itertools.count, ast.literal_eval(f"{repr(value).removeprefix('count')[:-1]},)")
         return super().reducer_override(value)
 
 
