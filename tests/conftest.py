@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 import types
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -36,15 +35,6 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
         yield
-
-
-@pytest.fixture(autouse=True, scope="module")
-def room_for_programs():
-    """Linux gives a process 65,530 mappings, and each compiled program takes hundreds."""
-    maps = Path("/proc/self/maps")
-    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
-        sys.modules["jax"].clear_caches()
-        gc.collect()
 
 
 @pytest.fixture(params=["serial", "process", "workers only"])

@@ -4,6 +4,7 @@ Code that acts or computes returns is written once against the array API, and ta
 functions from `array.__array_namespace__()`.
 """
 
+import contextlib
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -39,7 +40,19 @@ def one_hot_of_highest(scores: Array) -> Array:
 def chosen(one_hot: Array, values: Array) -> Array:
     """From (batch, choices) and (batch, choices, ...) to (batch, the rest as one axis)."""
     rows, count = one_hot.shape
-    return (one_hot.reshape(rows, 1, count) @ values.reshape(rows, count, -1)).reshape(rows, -1)
+    one_hot, values = one_hot.reshape(rows, 1, count), values.reshape(rows, count, -1)
+    for array in (one_hot, values):
+        if is_jax(array):  # By default, an accelerator would round the values to TF32 or bfloat16.
+            xp = array.__array_namespace__()
+            return xp.matmul(one_hot, values, precision="highest").reshape(rows, -1)
+    return (one_hot @ values).reshape(rows, -1)
+
+
+def full_precision() -> contextlib.AbstractContextManager[None]:
+    """Within it, JAX multiplies matrices in true float32, unless the user has set a precision."""
+    import jax
+
+    return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
 
 
 def detached(value: Any) -> Any:

@@ -111,7 +111,8 @@ class RobustMoments(NamedTuple):
 
     def standing_for(self, mean: np.ndarray, scale: np.ndarray, count: float) -> "RobustMoments":
         counts = np.full(len(mean), count, np.float32)
-        return self._replace(count=counts, mean=mean, std=1 / scale, peak=abs(mean) + 1 / scale)
+        peak = None if self.peak is None else abs(mean) + 1 / scale
+        return self._replace(count=counts, mean=mean, std=1 / scale, peak=peak)
 
 
 class Extent(NamedTuple):

@@ -7,6 +7,7 @@ import pytest
 
 from canter import DQN, Agent, Linear, NormalNoise, OrnsteinUhlenbeckNoise, Prioritized
 from canter.algorithms import ALGORITHMS
+from canter.compiled.programs import Program
 from canter.training import learner
 from tests import modules
 from tests.algorithms.small import SMALL, classic, weights
@@ -74,15 +75,15 @@ def test_no_setting_is_left_out(algorithm):
     assert set(algorithm.names()) <= tried
 
 
-def test_each_number_has_an_effect_without_another_compilation(algorithm):
+def test_each_number_has_an_effect_without_another_compilation(algorithm, monkeypatch):
     algorithm = dataclasses.replace(algorithm, **own(algorithm, SWITCHED_ON))
     changes = own(algorithm, NUMBERS)
     if isinstance(getattr(algorithm, "ent_coef", None), str):
         del changes["ent_coef"]
     choices = [(name, x) for name, each in own(algorithm, CHOICES).items() for x in each]
-    programs = learner.learn_compiled._cache_size()
+    monkeypatch.setattr(learner, "learn_compiled", Program(learner.learn, (0,), (2,)))
     assert_effects(algorithm, [*changes.items(), *choices])
-    assert learner.learn_compiled._cache_size() == programs + 1
+    assert learner.learn_compiled._jitted._cache_size() == 1
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

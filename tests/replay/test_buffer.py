@@ -1,15 +1,16 @@
+import contextvars
+
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from canter import DQN, SAC, Agent, ConfigError, EnvConfig, Hindsight, Prioritized
-from canter.replay.buffer import Buffer, size_in_bytes
+from canter import DQN, SAC, Agent, EnvConfig, Hindsight, Prioritized
+from canter.compiled import programs
 from canter.replay.uniform import Replay
-from canter.spaces import Layout
 from canter.training import compiled, learner
+from canter.training.memory import replay_bytes
 from canter.training.plan import make_plan
 from tests.probes import Counter, Film
 from tests.replay.streams import draw, filled, form, observe, places, stream
@@ -105,18 +106,10 @@ def test_a_stack_that_a_wrapper_may_have_changed_is_not_taken_apart():
         assert make_plan("dqn", EnvConfig(Film, wrappers=[wrapper]), {}).task.frame_stack == depth
 
 
-def test_a_million_atari_steps_take_7_gb(monkeypatch):
+def test_a_million_atari_steps_take_7_gb():
     pytest.importorskip("ale_py")
-    monkeypatch.setattr("canter.replay.buffer._require_memory", lambda *_: None)
     plan = make_plan("dqn", "ALE/Pong-v5", {"buffer_size": 10**6})
-    assert size_in_bytes(plan.algorithm.buffer(plan.task).empty()) == pytest.approx(
-        7.07e9, rel=0.01
-    )
-
-
-def test_a_buffer_that_cannot_fit_is_refused_before_it_is_made():
-    with pytest.raises(ConfigError, match=r"needs 3,000\.\d GB"):
-        Buffer(10**6, 1, Layout(Box(0, 255, (1000, 1000, 3), np.uint8)), 1).empty()
+    assert replay_bytes(plan) == pytest.approx(7.07e9, rel=0.01)
 
 
 class Measured(Exception):
@@ -137,7 +130,9 @@ def test_a_million_rows_are_updated_in_place(backend, env, options, monkeypatch)
     program = getattr(module, name)
 
     def measure(*arguments):
-        memory = program.lower(*arguments).compile().memory_analysis()
+        with monkeypatch.context() as patch:
+            patch.setattr(programs, "_compiling", contextvars.ContextVar("", default=True))
+            memory = program._jitted.lower(*arguments).compile().memory_analysis()
         raise Measured(
             memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
         )

@@ -3,8 +3,9 @@
 import abc
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Container, Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from gymnasium.spaces import MultiBinary, Tuple
@@ -71,6 +72,12 @@ class Task:
             return self.observations
         return Layout(Tuple([self.observations.space, MultiBinary(sum(self.decoder.choices))]))
 
+    @property
+    def observation_bytes(self) -> int:
+        """The size of one observation and its mask, as the learner holds them."""
+        pairs = zip(self.inputs.shapes, self.inputs.learner_dtypes, strict=True)
+        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in pairs)
+
 
 class Lens(NamedTuple):
     """Raw experience as the networks should see it, under the current statistics."""
@@ -83,14 +90,16 @@ class Moment(NamedTuple):
     """When an action is taken."""
 
     tick: Scalar
-    """Steps that each env has taken."""
+    """Steps that each env has taken, apart from `earlier`."""
     first: PerEnv
     """Whether the observation starts an episode."""
     horizon: Scalar
+    earlier: Scalar = 0
+    """The steps of whole rollouts that `tick` leaves out, to stay within 32 bits."""
 
     @property
     def clock(self) -> Clock:
-        return Clock(self.tick * float(len(self.first)), self.horizon)
+        return Clock((self.earlier + self.tick) * float(len(self.first)), self.horizon)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,6 +107,9 @@ class Algorithm(NetworkSettings, abc.ABC):
     """Settings are a pytree. Their numbers are traced, so a new value never recompiles, except
     for those made with `shaping`, which fix the shapes of arrays.
     """
+
+    compares_with_acting: ClassVar[bool] = False
+    """Whether `update` relies on computing the probabilities that `explore` did, unrounded."""
 
     gamma: Fraction = 0.99
     """The discount."""

@@ -177,7 +177,7 @@ class OffPolicy(Algorithm):
     ) -> tuple[Stored, Scalar]:
         """Add a rollout to replay, and count the minibatches that are due."""
         buffer, steps, waited = self.buffer(task), rollout.reward.size, stored.waited
-        contents = self.replay.add(buffer, stored.contents, rollout)
+        contents = self.replay.add(buffer, self.replay.set_back(buffer, stored.contents), rollout)
         due = (clock.steps > self.learning_starts) & self.replay.ready(buffer, contents)
         if waited is not None:
             steps += waited[0]

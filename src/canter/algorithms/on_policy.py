@@ -73,6 +73,7 @@ class Batch(NamedTuple):
 class OnPolicy(StateDependent):
     default_net_arch = (64, 64)
     net_arch_keys = ("pi", "vf")
+    compares_with_acting = True
 
     learning_rate: Schedule = scheduled(3e-4)
     """The optimiser's step size."""

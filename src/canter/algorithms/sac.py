@@ -145,6 +145,6 @@ class SAC(ActorCritic, StateDependent):
             losses["ent_coef_loss"] = log_ent_coef * excess
             temperature = temperature.descend(excess[None], learning_rate)
 
-        due = trained.moments.count % self.target_update_interval == 0
+        trained, due = trained.every(self.target_update_interval)
         targets = follow(networks.targets, trained.vector, jnp.where(due, self.tau, 0.0))
         return Networks(moved, trained, targets, temperature), losses, error

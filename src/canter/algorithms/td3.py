@@ -82,8 +82,9 @@ class TD3(ActorCritic):
             return new, target_actor, follow(targets, trained.vector, self.tau), loss
 
         # A loop of one turn or none works in place, where a conditional would copy its arrays.
-        due = (trained.moments.count % self.policy_delay == 0).astype(jnp.int32)
-        *delayed, last = jax.lax.fori_loop(0, due, improve, (*networks[:3], jnp.float32(np.nan)))
+        trained, due = trained.every(self.policy_delay)
+        start = *networks[:3], jnp.float32(np.nan)
+        *delayed, last = jax.lax.fori_loop(0, due.astype(jnp.int32), improve, start)
         return Networks._make([*delayed, trained]), {"actor_loss": last, "critic_loss": loss}, error
 
 

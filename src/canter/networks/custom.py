@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, MultiBinary, Tuple
 
-from canter.arrays import Array, Leaves
+from canter.arrays import Array, Leaves, full_precision
 from canter.errors import ConfigError
 from canter.networks.weights import Shapes, Weights
 from canter.spaces import Layout, categories
@@ -54,7 +54,7 @@ class CustomModule:
             wanted = "a vector" if outputs is None else f"a vector of {outputs}"
             raise ConfigError(f"{label} must give {wanted} for each input, not {shape}.")
         self.size = int(shape[0])
-        self._compiled = jax.jit(self._apply)
+        self._compiled = jax.jit(self._act)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return custom_module, self._arguments
@@ -72,6 +72,11 @@ class CustomModule:
         if not isinstance(inputs[0], np.ndarray):
             return self._apply(arrays, inputs)
         return np.asarray(self._compiled(arrays, inputs))
+
+    def _act(self, arrays: list[Array], inputs: list[Array]) -> Array:
+        """As exactly as the built-in networks act in NumPy."""
+        with full_precision():
+            return self._apply(arrays, inputs)
 
     def _apply(self, arrays: list[Array], inputs: list[Array]) -> Array:
         module = equinox.combine(jax.tree.unflatten(self._structure, arrays), self._fixed)

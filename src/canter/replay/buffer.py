@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.arrays import Array, Leaves, PerEnv
-from canter.errors import ConfigError
 from canter.experience import Rollout
+from canter.replay import numbering
 from canter.replay.frames import Frames
 from canter.spaces import Layout, is_image
 
@@ -107,9 +106,7 @@ class Buffer:
             column(np.int32) if self.by_episode or self.n_steps > 1 else None,
             column(np.int32) if images else None,
         )
-        contents = Contents(rows, written, frames, None)
-        _require_memory(size_in_bytes(contents), self.capacity)
-        return contents
+        return Contents(rows, written, frames, None)
 
     def numbers(self, contents: Contents, rollout: Rollout) -> tuple[Array, Array]:
         """The row that each step of a rollout is to become, and whether it becomes one."""
@@ -118,6 +115,14 @@ class Buffer:
             return contents.written + order, jnp.ones(rollout.reward.shape, bool)
         order = jnp.cumsum(rollout.valid, axis=0, dtype=jnp.int32) - 1
         return contents.written + order, rollout.valid
+
+    def set_back(self, contents: Contents) -> Contents:
+        """The same contents, with lower numbers if they were growing too large."""
+        excess, frames = numbering.excess(contents.written, self.slots), contents.frames
+        if frames:
+            written = frames.written - numbering.excess(frames.written, len(frames.owner))
+            frames = frames._replace(written=written, oldest=frames.oldest - excess)
+        return contents._replace(written=contents.written - excess, frames=frames)
 
     def add(self, contents: Contents, rollout: Rollout) -> Contents:
         (observation, images), (successor, next_images) = map(
@@ -129,9 +134,12 @@ class Buffer:
             frames, frame = frames.add(
                 images, next_images, row, rollout.first, valid, self.frame_stack
             )
+            oldest = numbering.renumbered(frames.oldest, row[-1] + 1, self.slots)
+            frames = frames._replace(oldest=oldest)
         if contents.rows.episode is not None:
             episode = self.read(contents.rows.episode, contents.written - 1, envs)
             episode += jnp.cumsum(rollout.first & valid, axis=0, dtype=jnp.int32)
+            episode = numbering.wrapped_episode(episode, self.slots)
         new = Rows(
             observation,
             rollout.action,
@@ -208,22 +216,3 @@ class Buffer:
     def leaf(self, rings: Leaves, index: int) -> Array:
         """Of the rings of an observation, that of a leaf which is no image."""
         return rings[index - sum(self._images[:index])]
-
-
-def size_in_bytes(contents: Any) -> int:
-    return sum(array.nbytes for array in jax.tree.leaves(contents))
-
-
-def physical_memory() -> int:
-    """In bytes. Where the system does not say, more than any machine has."""
-    known = hasattr(os, "sysconf")
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**62
-
-
-def _require_memory(needed: int, capacity: int) -> None:
-    total = physical_memory()
-    if needed > 0.8 * total:
-        raise ConfigError(
-            f"buffer_size {capacity:,} needs {needed / 1e9:,.1f} GB, and this machine has "
-            f"{total / 1e9:,.1f} GB. Lower it to {capacity * total // needed // 2:,} or so."
-        )

@@ -10,6 +10,7 @@ import numpy as np
 from canter.arrays import Array, Leaves, PerEnv, Scalar
 from canter.experience import Rollout
 from canter.fields import shaping
+from canter.replay import numbering
 from canter.replay.buffer import Buffer, Contents, Sample
 from canter.replay.uniform import Replay
 from canter.schedules import Clock
@@ -48,12 +49,19 @@ class Hindsight(Replay):
         zeros = np.zeros(buffer.n_envs, np.int32)
         return buffer.empty()._replace(index=Episodes(buffer.column(np.int32), zeros, zeros))
 
+    def set_back(self, buffer: Buffer, contents: Contents) -> Contents:
+        lowered, (last, finished, began) = buffer.set_back(contents), contents.index
+        excess = contents.written - lowered.written
+        index = Episodes(last, finished - excess, jnp.maximum(began - excess, 0))
+        return lowered._replace(index=index)
+
     def add(self, buffer: Buffer, contents: Contents, rollout: Rollout) -> Contents:
         (row, valid), added = buffer.numbers(contents, rollout), buffer.add(contents, rollout)
         envs, (last, finished, began) = jnp.arange(buffer.n_envs), contents.index
         stored = valid & (row >= added.written - buffer.slots)
         episode = buffer.read(added.rows.episode, row, envs)
-        last = last.at[episode % buffer.slots, envs].max(jnp.where(stored, row, 0))
+        slot = jnp.where(stored, episode % buffer.slots, buffer.slots)
+        last = last.at[slot, envs].set(0, mode="drop").at[slot, envs].max(row, mode="drop")
         began = jnp.maximum(began, jnp.where(valid & rollout.first, row, 0).max(axis=0))
         ended = jnp.where(valid & (rollout.terminated | rollout.truncated), row + 1, 0).max(axis=0)
         finished = jnp.maximum(finished, jnp.maximum(ended, began))
@@ -78,11 +86,15 @@ class Hindsight(Replay):
         count = len(row) * self.n_sampled_goal // (self.n_sampled_goal + 1)
         row, env, bits = row[:count], env[:count], bits[0, :count]
 
+        def last_row(episode: Array) -> Array:
+            stored = buffer.read(contents.index.last, episode, env)
+            return numbering.renumbered(stored, contents.written[env], buffer.slots)
+
         episode = buffer.read(rows.episode, row, env)
-        last = buffer.read(contents.index.last, episode, env)
+        last = last_row(episode)
         start = last if self.goal_selection_strategy == "final" else row
         if self.goal_selection_strategy == "episode":
-            after_previous = buffer.read(contents.index.last, episode - 1, env) + (episode > 1)
+            after_previous = last_row(episode - 1) + (episode > 1)
             start = jnp.clip(after_previous, oldest[env], row)
         source = start + (bits % (last - start + 1).astype(jnp.uint32)).astype(jnp.int32)
 

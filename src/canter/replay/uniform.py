@@ -28,6 +28,10 @@ class Replay(Choice):
     def empty(self, buffer: Buffer) -> Contents:
         return buffer.empty()
 
+    def set_back(self, buffer: Buffer, contents: Contents) -> Contents:
+        """Keep the numbers of rows within 32 bits. It changes nothing that is drawn."""
+        return buffer.set_back(contents)
+
     def add(self, buffer: Buffer, contents: Contents, rollout: Rollout) -> Contents:
         return buffer.add(contents, rollout)
 

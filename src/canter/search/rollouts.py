@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter import limits
 from canter.algorithms.interface import Task
 from canter.arrays import Array, Leaves
-from canter.compiled.protocol import CompiledEnv, as_key
+from canter.compiled.programs import program
+from canter.compiled.protocol import CompiledEnv, TracedEnv, as_key
 from canter.envs.monitor import Episode
 from canter.envs.vector.interface import Envs
 from canter.envs.vector.masks import MaskedEnvs
@@ -75,13 +77,15 @@ class HostRollouts:
 
 class CompiledRollouts:
     def __init__(self, env: CompiledEnv, task: Task) -> None:
-        self._env, self._task = env, task
+        self._env, self._task = TracedEnv.of(env), task
 
     def __call__(
         self, actor: Actor, own: Weights, shared: Weights, seeds: np.ndarray, keep: bool
     ) -> Outcome:
         rows = np.arange(2 ** (len(seeds) - 1).bit_length()).clip(max=len(seeds) - 1)
         weights = shared | {name: array[rows] for name, array in own.items()}  # Few shapes compile.
+        if keep:
+            self._require_memory(len(rows))
         results = _episodes(self._env, self._task, actor, keep, weights, np.uint32(seeds[rows]))
         scores, lengths = (np.asarray(x)[: len(seeds)] for x in results[:2])
         if not np.isfinite(scores).all():
@@ -91,10 +95,17 @@ class CompiledRollouts:
         pairs = enumerate(zip(scores.tolist(), lengths.tolist(), strict=True))
         return Outcome([Episode(n, *pair, {}) for n, pair in pairs], _during(results[2], lengths))
 
+    def _require_memory(self, episodes: int) -> None:
+        steps = -(-(self._env.max_episode_steps or DEFAULT_MAX_STEPS) // _THINNING)
+        n_bytes = episodes * steps * self._task.observation_bytes
+        advice = "Score fewer episodes in a round, or set normalize to false."
+        name = f"keeping the observations of {episodes:,} episodes"
+        limits.require_memory({name: limits.Need(n_bytes, advice)})
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+
+@program(static=(0, 1, 2, 3))
 def _episodes(
-    env: CompiledEnv, task: Task, actor: Actor, keep: bool, weights: Weights, seeds: Array
+    env: TracedEnv, task: Task, actor: Actor, keep: bool, weights: Weights, seeds: Array
 ) -> tuple[Array, Array, Leaves]:
     cap = env.max_episode_steps or DEFAULT_MAX_STEPS
     keys = jax.vmap(as_key)(jnp.stack([seeds, seeds], axis=1))

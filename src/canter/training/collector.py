@@ -15,6 +15,7 @@ from canter.envs.vector.interface import Envs, Step
 from canter.errors import DivergedError
 from canter.networks.preprocessor import Offsets
 from canter.spaces import Layout
+from canter.training.cycles import epoch_of
 from canter.training.learner import Names, RunState, Summary, summarize
 from canter.training.reports import StepReport
 from canter.training.runtime import put
@@ -29,7 +30,7 @@ class Collector(abc.ABC):
         self.task, self.algorithm, self.device = task, algorithm, device
         self.actor = algorithm.actor(task)
         self.steps_per_cycle = task.n_envs * algorithm.rollout_length
-        self.cycles = 0
+        self._cycles = 0
         self.summary = summarize(task, algorithm, state, {})
         """Of the newest cycle."""
         self.state: RunState = self.put(state)
@@ -54,6 +55,16 @@ class Collector(abc.ABC):
     def interrupt(self) -> None:
         """Make `run` return at the next point that is safe. A signal handler may call this."""
         self.interrupted = True
+
+    @property
+    def cycles(self) -> int:
+        return self._cycles
+
+    @cycles.setter
+    def cycles(self, count: int) -> None:
+        self._cycles = count
+        if (epoch := epoch_of(count)) != self.state.epoch:
+            self.state = self.state._replace(epoch=epoch)
 
     @property
     def learned_steps(self) -> int:
@@ -92,11 +103,9 @@ class Collector(abc.ABC):
         """Go on from another state, with new episodes."""
 
     def _adopt(self, state: RunState) -> None:
-        self.cycles, self.summary = (
-            int(state.cycles),
-            summarize(self.task, self.algorithm, state, {}),
-        )
+        self.summary = summarize(self.task, self.algorithm, state, {})
         self.state = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else self.put(x), state)
+        self.cycles = int(state.cycle_count)
 
     def policy_notes(self) -> dict[str, Any]:
         return {}

@@ -9,7 +9,8 @@ import numpy as np
 
 from canter.algorithms.interface import Algorithm, Carry, Moment, Task
 from canter.arrays import Array, Leaves, PerEnv, PerStep, Scalar, all_finite
-from canter.compiled.protocol import CompiledEnv, as_key
+from canter.compiled.programs import Program, program
+from canter.compiled.protocol import CompiledEnv, TracedEnv, as_key
 from canter.envs.monitor import Episode
 from canter.envs.vector.interface import Step
 from canter.errors import EnvError
@@ -22,6 +23,7 @@ from canter.training.learner import RunState, Summary
 
 _MAX_CHUNK_STEPS = 2**16
 """Bounds a call, and so the arrays in which it returns its episodes."""
+_MAX_TICK = 2**30
 
 
 class EnvStates(NamedTuple):
@@ -53,10 +55,10 @@ class CompiledCollector(Collector):
         seed: int,
     ) -> None:
         super().__init__(task, algorithm, state, device)
-        self._env = env
+        self._env = TracedEnv.of(env)
         self._restart(seed)
         self.convoy: Convoy | None = None
-        self.kind = env, task, jax.tree.structure(self.operands)
+        self.kind = self._env, task, jax.tree.structure(self.operands)
         """Collectors of one kind share their program."""
 
     def _restart(self, seed: int) -> None:
@@ -150,17 +152,17 @@ def _max_cycles(task: Task, algorithm: Algorithm) -> int:
     return max(1, _MAX_CHUNK_STEPS // (task.n_envs * algorithm.rollout_length))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _first_states(env: CompiledEnv, n_envs: int, key_data: Array, carry: Carry) -> EnvStates:
+@program(static=(0, 1))
+def _first_states(env: TracedEnv, n_envs: int, key_data: Array, carry: Carry) -> EnvStates:
     keys = jax.random.split(as_key(key_data), n_envs + 1)
     state = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(env.reset)(keys[1:]))
     score, length = jnp.zeros(n_envs, jnp.float32), jnp.zeros(n_envs, jnp.int32)
     return EnvStates(state, score, length, jax.random.key_data(keys[0]), carry)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(3, 4))
+@program(static=(0, 1), donated=(3, 4))
 def _run(
-    env: CompiledEnv,
+    env: TracedEnv,
     task: Task,
     algorithm: Algorithm,
     state: RunState,
@@ -191,7 +193,7 @@ def _run(
 
 
 def _collect(
-    env: CompiledEnv,
+    env: TracedEnv,
     task: Task,
     algorithm: Algorithm,
     state: RunState,
@@ -201,7 +203,8 @@ def _collect(
     """All randomness, the states to reset to included, is drawn before the loop over time."""
     actor, weights = algorithm.actor(task), learner.policy_weights(task, algorithm, state)
     shape = algorithm.rollout_length, task.n_envs
-    keys = jax.random.split(jax.random.fold_in(as_key(states.key_data), state.cycles), 6)
+    keys = jax.random.split(state.cycle_count.key(states.key_data), 6)
+    earlier, recent = state.cycle_count.split(max(1, _MAX_TICK // shape[0]))
 
     def draw(field: int, distribution: str, size: tuple[int, ...]) -> Array:
         bounds = {"minval": -1.0} if distribution == "uniform" else {}
@@ -211,9 +214,11 @@ def _collect(
         noise, fresh, step_keys, tick = drawn
         observation = observe_batch(env, task, states.state)
         features, first = actor.preprocessor(weights, observation), states.length == 0
-        action, extra, carry = algorithm.explore(
-            actor, weights, features, states.carry, noise, Moment(tick, first, horizon)
-        )
+        moment = Moment(tick, first, horizon, earlier * shape[0])
+        with learner.matmul_precision(algorithm):
+            action, extra, carry = algorithm.explore(
+                actor, weights, features, states.carry, noise, moment
+            )
         env_action = task.actions.join(actor.decoder(action))
         moved, reward, terminated = jax.vmap(env.step)(states.state, env_action, step_keys)
         if reward.shape != shape[1:] or terminated.shape != shape[1:]:
@@ -234,7 +239,7 @@ def _collect(
         algorithm.noise(task).draw(draw, *shape),
         jax.vmap(jax.vmap(env.reset))(jax.random.split(keys[0], shape)),
         jax.random.split(keys[1], shape),
-        state.cycles * shape[0] + jnp.arange(shape[0], dtype=jnp.int32),
+        recent * shape[0] + jnp.arange(shape[0], dtype=jnp.int32),
     )
     states, (rollout, endings) = jax.lax.scan(advance, states, drawn)
     successor = jax.vmap(functools.partial(observe_batch, env, task))(rollout.successor)
@@ -260,7 +265,7 @@ def _with_outliers(task: Task, observation: Leaves, endings: Endings) -> Endings
     return endings
 
 
-_collect_alone = jax.jit(_collect, static_argnums=(0, 1))
+_collect_alone = Program(_collect, static=(0, 1))
 
 
 def observe_batch(env: Any, task: Task, states: Any) -> Leaves:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from canter.compiled.programs import Program
+
 if TYPE_CHECKING:
     from canter.training.compiled import CompiledCollector
 
@@ -78,4 +80,4 @@ def _batched(program: Callable[..., Any]) -> Callable[..., Any]:
     def run(env: Any, task: Any, *operands: Any) -> Any:
         return jax.vmap(functools.partial(program, env, task), (0, 0, 0, None, None))(*operands)
 
-    return jax.jit(run, static_argnums=(0, 1), donate_argnums=(3, 4))
+    return Program(run, static=(0, 1), donated=(3, 4))

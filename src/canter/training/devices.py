@@ -17,17 +17,39 @@ _MARGIN = 2
 
 
 def choose_device(plan: Plan) -> Any:
-    name = plan.run.device
-    if name == "auto":
-        default = jax.devices()[0]
-        useful = default.platform == "cpu" or gains_from_an_accelerator(plan)
-        return default if useful else jax.devices("cpu")[0]
+    """A device that the user has given to `jax.default_device` wins, if it is of the right kind."""
+    name, default = plan.run.device, jax.config.values["jax_default_device"]
+    if isinstance(default, str):
+        default = _first_device(default, "jax.default_device")
+    if default is not None and name in ("auto", default.platform):
+        return default
+    if name != "auto":
+        return _first_device(name, "device")
+    first = jax.devices()[0]
+    useful = first.platform == "cpu" or gains_from_an_accelerator(plan)
+    return first if useful else host_device(first)
+
+
+def host_device(device: Any, *, required: bool = False) -> Any:
+    """The CPU beside `device`. Where `JAX_PLATFORMS` leaves the CPU out, it is `device` itself."""
+    if device.platform == "cpu":
+        return device
     try:
-        return jax.devices(name)[0]
+        return _first_device("cpu", "the place for a replay buffer that is too large for the GPU")
+    except ConfigError:
+        if required:
+            raise
+        return device
+
+
+def _first_device(platform: str, setting: str) -> Any:
+    try:
+        return jax.devices(platform)[0]
     except RuntimeError:
-        raise ConfigError(
-            f"device is {name!r}, but JAX finds none. Install JAX's build for it, or use 'cpu'."
-        ) from None
+        advice = "Install JAX's build for it, or use 'cpu'."
+        if platforms := jax.config.values["jax_platforms"]:
+            advice = f"JAX_PLATFORMS is {platforms!r}. Add it there, or unset that variable."
+        raise ConfigError(f"{setting} is {platform!r}, but JAX finds none. {advice}") from None
 
 
 def gains_from_an_accelerator(plan: Plan) -> bool:

@@ -1,5 +1,6 @@
 """The learning half of a cycle, which both collectors compile, and the state that it works on."""
 
+import contextlib
 import functools
 from typing import Any, NamedTuple
 
@@ -8,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.interface import Algorithm, Lens, Metrics, Task
-from canter.arrays import Array, Leaves, Scalar
-from canter.compiled.protocol import as_key
+from canter.arrays import Array, Leaves, Scalar, full_precision
+from canter.compiled.programs import Program, program
 from canter.experience import Rollout
 from canter.networks.weights import Weights, concatenate
 from canter.normalizer import Normalizer
 from canter.schedules import Clock
 from canter.seeds import Stream, branch, generator
+from canter.training.cycles import Cycles, Epoch
 
 
 class RunState(NamedTuple):
@@ -23,6 +25,12 @@ class RunState(NamedTuple):
     normalizer: Normalizer
     cycles: Scalar
     key_data: Array
+    epoch: Epoch = Epoch(0)
+    """It is no array, and so no part of a checkpoint. The collector keeps it up to date."""
+
+    @property
+    def cycle_count(self) -> Cycles:
+        return Cycles(self.cycles, self.epoch)
 
 
 @jax.tree_util.register_static
@@ -55,11 +63,11 @@ def start(task: Task, algorithm: Algorithm, seed: int, *, normalize_rewards: boo
 
 
 def occasion(
-    task: Task, algorithm: Algorithm, cycles: Scalar, key_data: Array, horizon: Scalar
+    task: Task, algorithm: Algorithm, cycles: Cycles, key_data: Array, horizon: Scalar
 ) -> tuple[Clock, Array]:
     """The clock and the key of the update that ends a number of cycles."""
-    steps = cycles.astype(jnp.float32) * float(task.n_envs * algorithm.rollout_length)
-    return Clock(steps, horizon), jax.random.fold_in(as_key(key_data), cycles)
+    steps = cycles.as_float() * float(task.n_envs * algorithm.rollout_length)
+    return Clock(steps, horizon), cycles.key(key_data)
 
 
 def absorb(task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout) -> RunState:
@@ -79,17 +87,24 @@ def lens(task: Task, state: RunState) -> Lens:
     return Lens(functools.partial(task.preprocessor, statistics), reward)
 
 
+def matmul_precision(algorithm: Algorithm) -> contextlib.AbstractContextManager[None]:
+    """An accelerator rounds the inputs of a float32 product by default, and NumPy does not."""
+    return full_precision() if algorithm.compares_with_acting else contextlib.nullcontext()
+
+
 def learn(
     task: Task, algorithm: Algorithm, state: RunState, rollout: Rollout, horizon: Scalar
 ) -> tuple[RunState, Summary]:
     state = absorb(task, algorithm, state, rollout)
-    clock, key = occasion(task, algorithm, state.cycles, state.key_data, horizon)
-    learned, metrics = algorithm.update(task, state.learned, rollout, lens(task, state), clock, key)
+    clock, key = occasion(task, algorithm, state.cycle_count, state.key_data, horizon)
+    view = lens(task, state)
+    with matmul_precision(algorithm):
+        learned, metrics = algorithm.update(task, state.learned, rollout, view, clock, key)
     state = state._replace(learned=learned)
     return state, summarize(task, algorithm, state, metrics)
 
 
-learn_compiled = jax.jit(learn, static_argnums=0, donate_argnums=2)
+learn_compiled = Program(learn, static=(0,), donated=(2,))
 
 
 def policy_weights(task: Task, algorithm: Algorithm, state: RunState) -> Weights:
@@ -104,7 +119,7 @@ def summarize(task: Task, algorithm: Algorithm, state: RunState, metrics: Metric
     return Summary(concatenate(vectors + values), Names(metrics))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=(0,))
 def value(task: Task, algorithm: Algorithm, state: RunState, observation: Leaves) -> Array:
     """In units of the env's reward, whatever the learner's rewards are scaled by."""
     features = lens(task, state).features(observation)

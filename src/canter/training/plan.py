@@ -203,7 +203,7 @@ def _fit(
         require_goals(observations, config.name)
     if hindsight and compiled and not hasattr(compiled, "compute_reward"):
         raise no_goal_reward(config.name)
-    judge = CompiledJudge(compiled) if hindsight and compiled else None
+    judge = CompiledJudge.of(compiled) if hindsight and compiled else None
     normalized, clips = run.normalize.observations, (run.clip_observations, run.clip_rewards)
     task = Task(
         observations,

@@ -1,19 +1,18 @@
 """Setting up JAX. Whatever the user has set already is left alone."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from canter.compiled.programs import require_backend
+from canter.training.unwritten import can_stay_unwritten, put_without_zeros
+
 
 def prepare_jax() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "canter" / "jax"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    require_backend()
 
 
 def put(tree: Any, device: Any) -> Any:
@@ -24,4 +23,10 @@ def put(tree: Any, device: Any) -> Any:
             return np.int32(leaf)
         return np.float32(leaf) if type(leaf) in (int, float) else leaf
 
-    return jax.device_put(jax.tree.map(narrow, tree), device, may_alias=False)
+    leaves, structure = jax.tree.flatten(jax.tree.map(narrow, tree))
+    large = {n: x for n, x in enumerate(leaves) if can_stay_unwritten(x, device)}
+    small = [None if n in large else x for n, x in enumerate(leaves)]
+    copies = jax.device_put(small, device, may_alias=False)
+    for index, array in large.items():
+        copies[index] = put_without_zeros(array, device)
+    return jax.tree.unflatten(structure, copies)

@@ -4,7 +4,6 @@ It serves replay that is relabelled by a Python env, or that would not fit where
 steps and their keys are those of `OffPolicy.update`, so the result is the same.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -13,22 +12,24 @@ import numpy as np
 from canter.algorithms.interface import Task
 from canter.algorithms.off_policy import OffPolicy, Stored
 from canter.arrays import Array, Scalar
+from canter.compiled.programs import program
 from canter.experience import Rollout
 from canter.replay.buffer import Contents, Sample
 from canter.replay.hindsight import Judge, relabel
 from canter.training import learner
+from canter.training.cycles import Cycles
 from canter.training.learner import RunState, Summary
 from canter.training.runtime import put
 
-When = tuple[Scalar, Array, Scalar]
+When = tuple[Cycles, Array, Scalar]
 """The last arguments of `learner.occasion`."""
 
 
 class Staged:
     """Stands in for `learner.learn`, and holds the replay in place of the run's state."""
 
-    def __init__(self, algorithm: Any, judge: Judge | None) -> None:
-        self._cpu, self._judge = jax.devices("cpu")[0], judge
+    def __init__(self, algorithm: Any, judge: Judge | None, cpu: Any) -> None:
+        self._cpu, self._judge = cpu, judge
         self._algorithm = put(algorithm, self._cpu)
 
     def start(self, state: RunState) -> RunState:
@@ -36,7 +37,7 @@ class Staged:
 
     def take_replay(self, state: RunState) -> RunState:
         self.stored: Stored = state.learned.stored
-        self._cycles, self._key_data = int(state.cycles), np.array(state.key_data)
+        self._cycles, self._key_data = int(state.cycle_count), np.array(state.key_data)
         return _with_replay(state, None)
 
     def whole(self, state: RunState) -> RunState:
@@ -46,7 +47,7 @@ class Staged:
         self, task: Task, algorithm: Any, state: RunState, rollout: Rollout, horizon: Scalar
     ) -> tuple[RunState, Summary]:
         self._cycles += 1
-        when = np.int32(self._cycles), self._key_data, np.asarray(horizon)
+        when = Cycles.of(self._cycles), self._key_data, np.asarray(horizon)
         self.stored, count = _store(task, self._algorithm, self.stored, rollout, when)
         state = _begin(task, algorithm, state, rollout)
         for index in np.arange(int(count), dtype=np.int32):
@@ -65,28 +66,28 @@ def _with_replay(state: RunState, stored: Stored | None) -> RunState:
     return state._replace(learned=state.learned._replace(stored=stored))
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+@program(static=(0,), donated=(2,))
 def _store(
     task: Task, algorithm: OffPolicy, stored: Stored, rollout: Rollout, when: When
 ) -> tuple[Stored, Scalar]:
     return algorithm.store(task, stored, rollout, learner.occasion(task, algorithm, *when)[0])
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+@program(static=(0,), donated=(2,))
 def _begin(task: Task, algorithm: OffPolicy, state: RunState, rollout: Rollout) -> RunState:
     state = learner.absorb(task, algorithm, state, rollout)
     learned = algorithm.pass_time(task, state.learned.learned)
     return state._replace(learned=state.learned._replace(learned=learned))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=(0,))
 def _draw(
     task: Task, algorithm: OffPolicy, contents: Contents, when: When, index: Scalar
 ) -> Sample:
     return algorithm.draw(task, contents, *learner.occasion(task, algorithm, *when), index)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+@program(static=(0,), donated=(2,))
 def _learn(
     task: Task, algorithm: OffPolicy, state: RunState, sample: Sample, when: When, index: Scalar
 ) -> tuple[RunState, Array]:
@@ -95,12 +96,12 @@ def _learn(
     return state._replace(learned=state.learned._replace(learned=learned)), error
 
 
-@functools.partial(jax.jit, donate_argnums=1)
+@program(donated=(1,))
 def _revise(algorithm: OffPolicy, contents: Contents, sample: Sample, error: Array) -> Contents:
     return algorithm.replay.revise(contents, sample, error)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=(0,))
 def _summarize(task: Task, algorithm: OffPolicy, state: RunState, when: When) -> Summary:
     metrics = algorithm.metrics(state.learned.learned, learner.occasion(task, algorithm, *when)[0])
     return learner.summarize(task, algorithm, state, metrics)

@@ -2,25 +2,31 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
 
 from canter.algorithms.interface import Algorithm
 from canter.algorithms.on_policy import OnPolicy
-from canter.errors import ConfigError, unknown
+from canter.errors import ConfigError, blaming, unknown
 from canter.networks.critic import SCALING
 from canter.networks.network import ENCODERS
 from canter.policy import Policy
 from canter.seeds import Stream, branch
+from canter.settings import Positive, checked
 from canter.training import learner
 from canter.training.checkpoint_file import named_arrays
 from canter.training.collector import Collector
+from canter.training.cycles import Cycles
+from canter.training.learner import RunState
+from canter.training.unwritten import copy_without_zeros
 
 REPLAY = "learned.stored."
 """What the names of replay's arrays start with."""
 _OFFSETS = "normalizer.offsets."
+_RETURNS = "returns"
+"""The entry of a frozen policy's origin with the statistics that its rewards were scaled by."""
 _OF_THE_MOMENT = "cycles", "key_data", "normalizer.running_return", "learned.memory"
 _CRITIC_STEPS, _GENTLE_RATE = 10_000, 1e-4
 _LEAST_COUNT = 1_000_000
@@ -29,10 +35,15 @@ to move fast, they would change what the actor does even while it is held still.
 """
 
 
+class _Returns(TypedDict):
+    mean: float
+    scale: Positive
+
+
 def get_state(collector: Collector, *, replay: bool) -> dict[str, np.ndarray]:
     offsets = {f"{_OFFSETS}{leaf}": x for leaf, x in (collector.offsets or {}).items()}
     return {
-        name: np.array(array, order="C")
+        name: copy_without_zeros(np.asarray(array))
         for name, array in (named_arrays(collector.arrays()["run"]) | offsets).items()
         if name not in _OF_THE_MOMENT and (replay or not name.startswith(REPLAY))
     }
@@ -54,13 +65,16 @@ def set_state(collector: Collector, arrays: Mapping[str, Any], steps: int, seed:
                 f"the array {name} has shape {np.shape(array)}, and this agent's has "
                 f"{named[name].shape}. Its env, n_envs or settings are not the same."
             )
+    cycles = Cycles.of(steps // collector.steps_per_cycle)
     given = {
         **arrays,
-        "cycles": steps // collector.steps_per_cycle,
+        "cycles": cycles.low,
         "key_data": branch(seed, Stream.UPDATES).generate_state(2),
     }
-    named |= {name: np.array(array, named[name].dtype) for name, array in given.items()}
-    collector.begin(jax.tree.unflatten(jax.tree.structure(state), list(named.values())), seed)
+    for name, array in given.items():
+        named[name] = copy_without_zeros(np.asarray(array, named[name].dtype))
+    state = jax.tree.unflatten(jax.tree.structure(state), list(named.values()))
+    collector.begin(state._replace(epoch=cycles.epoch), seed)
     if offsets or any(name.startswith("normalizer.observations.") for name in arrays):
         collector.set_offsets(offsets)
 
@@ -73,7 +87,11 @@ def freeze(collector: Collector, policy: Policy) -> Policy:
     form, weights = collector.algorithm.frozen_critic(collector.task, state.learned)
     weights |= {name: weights[name] / np.float32(state.normalizer.reward_scale) for name in SCALING}
     actor = dataclasses.replace(actor, architecture=dataclasses.replace(architecture, critic=form))
-    return Policy(actor, policy.weights | weights, policy.origin)
+    origin, returns = dict(policy.origin), state.normalizer.returns
+    if returns is not None:
+        scale = float(state.normalizer.reward_scale)
+        origin[_RETURNS] = {"mean": float(np.asarray(returns.mean)[0]), "scale": scale}
+    return Policy(actor, policy.weights | weights, origin)
 
 
 def network_settings(policy: Policy, algorithm: type[Algorithm]) -> dict[str, Any]:
@@ -105,6 +123,8 @@ def preset_for(
     if issubclass(algorithm, OnPolicy):
         own["learning_rate"] = _GENTLE_RATE
     rewards = normalize["rewards"] if isinstance(normalize, Mapping) else normalize
+    if actor.critic and _RETURNS not in policy.origin and policy.weights[SCALING[0]] == 1:
+        rewards = False  # Its critic has learned from raw rewards.
     return {
         **preset,
         **own,
@@ -131,14 +151,15 @@ def start_from(collector: Collector, policy: Policy, seed: int) -> None:
     views = algorithm.actor_weights(task, state.learned)  # A new target is the same array.
     for name in actor.shapes:
         views[name][...] = policy.weights[name]
+    count = max(policy.origin.get("steps", 0), _LEAST_COUNT)
     if critic := policy.actor.architecture.critic:
         form, views = algorithm.frozen_critic(task, state.learned)
         if form != critic:
             raise ConfigError(f"the policy's critic is {critic}, and the agent's {form}.")
         for name, view in views.items():
             view[...] = policy.weights[name]
+        state = _with_values_of(policy, collector, state, count)
     statistics = state.normalizer.observations
-    count = max(policy.origin.get("steps", 0), _LEAST_COUNT)
     for leaf, (mean, scale) in task.preprocessor.normalized.items():
         statistics[leaf] = statistics[leaf].standing_for(
             policy.weights[mean], policy.weights[scale], count
@@ -148,6 +169,34 @@ def start_from(collector: Collector, policy: Policy, seed: int) -> None:
     if offsets and collector.envs is None:
         raise ConfigError("this policy needs float64 observations. Set backend='serial'.")
     set_state(collector, arrays | {f"{_OFFSETS}{n}": x for n, x in offsets.items()}, 0, seed)
+
+
+def _with_values_of(policy: Policy, collector: Collector, state: RunState, count: int) -> RunState:
+    """A state that has the policy's critic, with the scales that give the policy's values."""
+    task, algorithm, normalizer = collector.task, collector.algorithm, state.normalizer
+    scale, offset = (policy.weights[name] for name in SCALING)
+    if normalizer.returns is not None:
+        given = policy.origin.get(_RETURNS, {"mean": 0.0, "scale": float(1 / scale[0])})
+        with blaming("the policy's statistics of returns"):
+            statistics = checked(_RETURNS, given, _Returns)
+        mean, reward_scale = np.float32([[statistics["mean"]], [statistics["scale"]]])
+        returns = normalizer.returns.standing_for(mean, reward_scale, count)
+        normalizer = normalizer._replace(returns=returns)
+    scale, offset = scale * normalizer.reward_scale, offset * normalizer.reward_scale
+    learned = state.learned
+    if isinstance(algorithm, OnPolicy) and algorithm.normalize_value:
+        learned = learned._replace(targets=learned.targets.standing_for(offset, 1 / scale, count))
+    else:
+        form, views = algorithm.frozen_critic(task, learned)
+        layers = [f"critic.{copy}.{len(form.hidden)}" for copy in range(form.copies)]
+        if not layers:  # The actor's outputs are the values.
+            views = algorithm.actor_weights(task, learned)
+            layers = [f"actor.{len(collector.actor.architecture.hidden)}"]
+        for layer in layers:
+            views[f"{layer}.weight"] *= scale
+            views[f"{layer}.bias"] *= scale
+            views[f"{layer}.bias"] += offset
+    return state._replace(learned=learned, normalizer=normalizer)
 
 
 def _form(actor: Any) -> dict[str, Any]:

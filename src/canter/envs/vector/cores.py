@@ -4,27 +4,11 @@ import contextlib
 import ctypes
 import os
 import sys
-from pathlib import Path
+
+from canter.limits import keep_to as keep_to
+from canter.limits import usable_cores as usable_cores
 
 _current_core = ctypes.CDLL(None).sched_getcpu if sys.platform == "linux" else None
-_share: int | None = None
-
-
-def keep_to(cores: int) -> None:
-    """For one of several workers on a machine."""
-    global _share
-    _share = cores
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, within its container's quota."""
-    if _share:
-        return _share
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, int(quota) // int(period)))
-    return cores
 
 
 def times_waited() -> int:
