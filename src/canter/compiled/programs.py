@@ -18,6 +18,8 @@ R = TypeVar("R")
 
 MAX_PROGRAMS, MAX_MAPPINGS = 128, 30_000
 """JAX's caches in memory are emptied when either is reached."""
+_BYTES_EACH, _FEWEST = 50_000_000, 16
+"""With little memory there are fewer. A program holds about a fifth of the bytes counted for it."""
 _SPARE_MAPPINGS = 1024
 """About what one large program takes. XLA aborts the process when it cannot have them."""
 
@@ -84,7 +86,8 @@ class _Loaded:
         used, limit = limits.mappings()
         held, free = used - self._mappings_before, limit - used
         crowded = held > min(MAX_MAPPINGS, free - _SPARE_MAPPINGS)
-        if self._programs >= MAX_PROGRAMS or (self._programs and crowded):
+        most = min(MAX_PROGRAMS, max(_FEWEST, limits.memory_limit().n_bytes // _BYTES_EACH))
+        if self._programs >= most or (self._programs and crowded):
             jax.clear_caches()
             gc.collect()
             self._programs, used = 0, limits.mappings().used
