@@ -94,6 +94,19 @@ def test_the_users_own_folder_is_used(entries, configure, tmp_path):
     assert list((tmp_path / "own").glob("jit_wave-*"))
 
 
+@pytest.mark.parametrize("room", [1, 100])
+def test_later_calls_take_the_fast_path(room, monkeypatch):
+    monkeypatch.setattr(programs, "MAX_PROGRAMS", room)
+    program, x, files = new_program(), np.zeros(3, np.float32), set()
+    program(np.zeros(2)), program(x)
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        program(x)
+    finally:
+        sys.setprofile(None)
+    assert not [name for name in files if "pjit" in name]
+
+
 def test_a_process_keeps_a_bounded_number_of_programs(monkeypatch):
     monkeypatch.setattr(programs, "MAX_PROGRAMS", 3)
     program, held = new_program(), []

@@ -1,5 +1,3 @@
-import contextvars
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +5,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from canter import DQN, SAC, Agent, EnvConfig, Hindsight, Prioritized
-from canter.compiled import programs
 from canter.replay.uniform import Replay
 from canter.training import compiled, learner
 from canter.training.memory import replay_bytes
@@ -130,9 +127,7 @@ def test_a_million_rows_are_updated_in_place(backend, env, options, monkeypatch)
     program = getattr(module, name)
 
     def measure(*arguments):
-        with monkeypatch.context() as patch:
-            patch.setattr(programs, "_compiling", contextvars.ContextVar("", default=True))
-            memory = program._jitted.lower(*arguments).compile().memory_analysis()
+        memory = program.lower(*arguments).compile().memory_analysis()
         raise Measured(
             memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
         )

@@ -6,38 +6,37 @@ compiles, so the user's programs stay out of it, and the user's settings are as 
 
 import contextlib
 import os
+import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
-
-R = TypeVar("R")
 
 MAX_BYTES = 500_000_000
 _FOLDER, _MAX_SIZE = "jax_compilation_cache_dir", "jax_compilation_cache_max_size"
 _MIN_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 _JAX_MIN_SECONDS, _OWN_MIN_SECONDS = 1.0, 0.05
-_READ_ERROR = "Error reading persistent compilation cache"
-_ANY_ERROR = "Error (reading|writing) persistent compilation cache"
+_CACHE_ERROR = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)"
 
 
-def with_disk_cache(name: str, compile_and_run: Callable[[], R]) -> R:
-    """Make the first call of the program `name`. A cache folder that the user has set is used."""
+@contextlib.contextmanager
+def disk_cache() -> Iterator[None]:
+    """What compiles within it is cached. A cache folder that the user has set is used as it is."""
     settings = jax.config.values
     if settings[_FOLDER] is not None or not settings["jax_enable_compilation_cache"]:
-        return compile_and_run()
+        yield
+        return
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "canter" / "jax"
     # JAX's own eviction fails for good once a kill has left an entry without its time stamp.
     changes: dict[str, object] = {_FOLDER: str(folder), _MAX_SIZE: -1}
     if settings[_MIN_SECONDS] == _JAX_MIN_SECONDS and _MIN_SECONDS.upper() not in os.environ:
         changes[_MIN_SECONDS] = _OWN_MIN_SECONDS
-    with _jax_settings(changes):
-        result = _replacing_damaged(folder, name, compile_and_run)
+    with _jax_settings(changes), _replacing_damaged(folder):
+        yield
     _evict(folder, MAX_BYTES if settings[_MAX_SIZE] < 0 else settings[_MAX_SIZE])
-    return result
 
 
 @contextlib.contextmanager
@@ -55,24 +54,27 @@ def _jax_settings(changes: dict[str, object]) -> Iterator[None]:
         apply(before)
 
 
-def _replacing_damaged(folder: Path, name: str, compile_and_run: Callable[[], R]) -> R:
-    """JAX never overwrites an entry, and says only which program's it could not read.
+@contextlib.contextmanager
+def _replacing_damaged(folder: Path) -> Iterator[None]:
+    """JAX never overwrites an entry. It warns with the name of the program that it could not read,
+    and then compiles and stores that, so entries that are deleted at the warning are replaced.
 
     A folder that is full or read-only costs compilations, and is no reason for a warning.
     """
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, *details: Any, **options: Any) -> None:
+        if not (error := re.match(_CACHE_ERROR, str(message))):
+            show_other(message, *details, **options)
+        elif error[1] == "reading":
+            with contextlib.suppress(OSError):
+                for entry in folder.glob(f"{error[2]}-*"):
+                    entry.unlink(missing_ok=True)
+
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _ANY_ERROR)
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("error", _READ_ERROR)
-                return compile_and_run()
-        except UserWarning as warning:
-            if not str(warning).startswith(_READ_ERROR):
-                raise
-        with contextlib.suppress(OSError):
-            for entry in folder.glob(f"jit_{name}-*"):
-                entry.unlink(missing_ok=True)
-        return compile_and_run()
+        warnings.filterwarnings("always", _CACHE_ERROR)
+        warnings.showwarning = show
+        yield
 
 
 def _evict(folder: Path, max_bytes: int) -> None:

@@ -1,6 +1,6 @@
 """canter's compiled programs, of which a process keeps a bounded number."""
 
-import contextvars
+import contextlib
 import functools
 import gc
 import threading
@@ -10,7 +10,7 @@ from typing import Generic, ParamSpec, TypeVar
 import jax
 
 from canter import limits
-from canter.compiled.disk_cache import with_disk_cache
+from canter.compiled.disk_cache import disk_cache
 from canter.errors import ConfigError
 
 P = ParamSpec("P")
@@ -23,12 +23,19 @@ _BYTES_EACH, _FEWEST = 50_000_000, 16
 _SPARE_MAPPINGS = 1024
 """About what one large program takes. XLA aborts the process when it cannot have them."""
 
-_compiling = contextvars.ContextVar("compiling", default=False)
 _one_at_a_time = threading.RLock()
 """The disk cache is chosen through settings that all threads share."""
 
 
-class _NotCompiledYet(Exception):
+class _Thread(threading.local):
+    compilation: contextlib.ExitStack | None = None
+    """What is open from the end of a trace to the end of the call that caused it."""
+
+
+_thread = _Thread()
+
+
+class _NoRoom(Exception):
     pass
 
 
@@ -43,28 +50,37 @@ class Program(Generic[P, R]):
     ) -> None:
         @functools.wraps(function)
         def traced(*args: P.args, **kwargs: P.kwargs) -> R:
-            # JAX runs this only for arguments that it has no program for, so other calls pay
-            # nothing for the check.
-            if not _compiling.get():
-                raise _NotCompiledYet
-            return function(*args, **kwargs)
+            """JAX runs this only before it compiles, so other calls pay nothing for it."""
+            if _loaded.is_full():
+                raise _NoRoom
+            require_backend()
+            result = function(*args, **kwargs)
+            _thread.compilation = compilation = contextlib.ExitStack()
+            compilation.enter_context(_one_at_a_time)
+            compilation.enter_context(disk_cache())
+            compilation.callback(_loaded.count_one)
+            return result
 
-        self._name = function.__name__
-        self._jitted = jax.jit(traced, static_argnums=static, donate_argnums=donated)
+        self._function = function
+        self._jit = functools.partial(jax.jit, static_argnums=static, donate_argnums=donated)
+        self._jitted = self._jit(traced)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            return self._jitted(*args, **kwargs)
-        except _NotCompiledYet:
-            pass
-        require_backend()
-        with _one_at_a_time:
-            _loaded.make_room()
-            token = _compiling.set(True)
+        while True:
             try:
-                return with_disk_cache(self._name, lambda: self._jitted(*args, **kwargs))
+                return self._jitted(*args, **kwargs)
+            except _NoRoom:
+                # JAX takes a slow path for arguments that once raised, until its caches are
+                # cleared. So an exception must not be used to announce every compilation.
+                _loaded.drop_all()
             finally:
-                _compiling.reset(token)
+                if compilation := _thread.compilation:
+                    _thread.compilation = None
+                    compilation.close()
+
+    def lower(self, *args: P.args, **kwargs: P.kwargs) -> jax.stages.Lowered:
+        """The program for these arguments, to be inspected."""
+        return self._jit(self._function).lower(*args, **kwargs)
 
 
 def program(
@@ -81,19 +97,23 @@ class _Loaded:
         self._programs = 0
         self._mappings_before = 0
 
-    def make_room(self) -> None:
-        """Programs that are still in use are loaded again when they are next called."""
+    def is_full(self) -> bool:
         used, limit = limits.mappings()
-        held, free = used - self._mappings_before, limit - used
-        crowded = held > min(MAX_MAPPINGS, free - _SPARE_MAPPINGS)
-        most = min(MAX_PROGRAMS, max(_FEWEST, limits.memory_limit().n_bytes // _BYTES_EACH))
-        if self._programs >= most or (self._programs and crowded):
-            jax.clear_caches()
-            gc.collect()
-            self._programs, used = 0, limits.mappings().used
         if not self._programs:
             self._mappings_before = used
+            return False
+        most = min(MAX_PROGRAMS, max(_FEWEST, limits.memory_limit().n_bytes // _BYTES_EACH))
+        held, free = used - self._mappings_before, limit - used
+        return self._programs >= most or held > min(MAX_MAPPINGS, free - _SPARE_MAPPINGS)
+
+    def count_one(self) -> None:
         self._programs += 1
+
+    def drop_all(self) -> None:
+        """Programs that are still in use are loaded again when they are next called."""
+        jax.clear_caches()
+        gc.collect()
+        self._programs = 0
 
 
 _loaded = _Loaded()
