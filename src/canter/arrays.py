@@ -4,7 +4,6 @@ Code that acts or computes returns is written once against the array API, and ta
 functions from `array.__array_namespace__()`.
 """
 
-import contextlib
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -46,13 +45,6 @@ def chosen(one_hot: Array, values: Array) -> Array:
             xp = array.__array_namespace__()
             return xp.matmul(one_hot, values, precision="highest").reshape(rows, -1)
     return (one_hot @ values).reshape(rows, -1)
-
-
-def full_precision() -> contextlib.AbstractContextManager[None]:
-    """Within it, JAX multiplies matrices in true float32, unless the user has set a precision."""
-    import jax
-
-    return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
 
 
 def detached(value: Any) -> Any:

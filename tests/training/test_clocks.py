@@ -46,8 +46,8 @@ def test_delayed_updates_keep_their_rhythm_where_optax_stops_counting():
     trained, due = Trained.start(np.zeros(1, np.float32)), []
     trained = trained._replace(moments=trained.moments._replace(count=np.int32(2**31 - 3)))
     for _ in range(6):
-        trained, now = trained.descend(np.ones(1, np.float32), 0.1).every(3)
-        due.append(bool(now))
+        trained = trained.set_back(3).descend(np.ones(1, np.float32), 0.1)
+        due.append(int(trained.moments.count) % 3 == 0)
     assert due == [(2**31 - 2 + step) % 3 == 0 for step in range(6)]
 
 

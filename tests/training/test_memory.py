@@ -81,6 +81,14 @@ def test_a_search_that_cannot_keep_its_observations_is_refused():
             objective.score(objective.batch(np.zeros((2**20, objective.dims))), 0, absorb=True)
 
 
+@pytest.mark.usefixtures("two_gigabytes")
+def test_runs_that_are_open_at_once_count_together():
+    plan = make_plan(DQN(buffer_size=200_000), wide, {"steps": 100_000})
+    memory.require_memory(plan, 3)
+    with pytest.raises(ConfigError, match=r"the replay of 5 runs at once needs 2\.0 GB"):
+        memory.require_memory(plan, 5)
+
+
 @pytest.mark.parametrize(("steps", "expected"), [(1000, 13), (10**6, 1)])
 def test_a_study_has_as_many_workers_as_fit_with_what_they_will_store(steps, expected, monkeypatch):
     monkeypatch.setattr(limits, "usable_cores", lambda: 64)

@@ -27,14 +27,11 @@ class Trained(NamedTuple):
         direction, moments = rule.update(gradient, self.moments)
         return Trained(self.vector - learning_rate * direction, moments)
 
-    def every(self, interval: Scalar) -> tuple["Trained", Scalar]:
-        """Whether Adam's steps are a multiple of `interval`, and the state to go on with.
-
-        Optax stops counting at 2^31, so a count near that is set back by whole intervals.
-        """
+    def set_back(self, interval: Scalar) -> "Trained":
+        """Optax stops counting Adam's steps at 2^31, so a large count loses whole intervals."""
         count = self.moments.count
         count -= (count > 2**30) * jax.numpy.asarray(2**29 // interval * interval, count.dtype)
-        return self._replace(moments=self.moments._replace(count=count)), count % interval == 0
+        return self._replace(moments=self.moments._replace(count=count))
 
 
 def clip_norm(gradient: Array, max_norm: Scalar) -> Array:

@@ -124,7 +124,8 @@ class SAC(ActorCritic, StateDependent):
             outputs = critics(weights, batch.features, batch.action)
             return self.critic_loss(outputs, ahead, -ent_coef * next_log_prob, batch)
 
-        trained, loss, error = critics.descend(networks.critics, critic_loss, learning_rate)
+        before = networks.critics.set_back(self.target_update_interval)
+        trained, loss, error = critics.descend(before, critic_loss, learning_rate)
         losses = {"ent_coef": ent_coef, "critic_loss": loss}
 
         def actor_loss(weights: Weights) -> tuple[Scalar, Scalar]:
@@ -145,6 +146,6 @@ class SAC(ActorCritic, StateDependent):
             losses["ent_coef_loss"] = log_ent_coef * excess
             temperature = temperature.descend(excess[None], learning_rate)
 
-        trained, due = trained.every(self.target_update_interval)
+        due = trained.moments.count % self.target_update_interval == 0
         targets = follow(networks.targets, trained.vector, jnp.where(due, self.tau, 0.0))
         return Networks(moved, trained, targets, temperature), losses, error

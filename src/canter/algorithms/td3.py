@@ -68,7 +68,8 @@ class TD3(ActorCritic):
             outputs = critics(weights, batch.features, batch.action)
             return self.n_critics * batch.mean((outputs - target) ** 2), td_sizes(outputs, target)
 
-        trained, loss, error = critics.descend(networks.critics, critic_loss, learning_rate)
+        before = networks.critics.set_back(self.policy_delay)
+        trained, loss, error = critics.descend(before, critic_loss, learning_rate)
 
         def actor_loss(weights: Weights) -> Scalar:
             judge = unpack(critics.shapes, trained.vector)
@@ -82,9 +83,8 @@ class TD3(ActorCritic):
             return new, target_actor, follow(targets, trained.vector, self.tau), loss
 
         # A loop of one turn or none works in place, where a conditional would copy its arrays.
-        trained, due = trained.every(self.policy_delay)
-        start = *networks[:3], jnp.float32(np.nan)
-        *delayed, last = jax.lax.fori_loop(0, due.astype(jnp.int32), improve, start)
+        due = (trained.moments.count % self.policy_delay == 0).astype(jnp.int32)
+        *delayed, last = jax.lax.fori_loop(0, due, improve, (*networks[:3], jnp.float32(np.nan)))
         return Networks._make([*delayed, trained]), {"actor_loss": last, "critic_loss": loss}, error
 
 

@@ -21,7 +21,8 @@ class Snapshot:
         traced, result = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
         self._jaxpr, self.result = traced.jaxpr, result
         self._constants = [x if isinstance(x, jax.Array) else np.array(x) for x in traced.consts]
-        self._examples, self._structure = jax.tree.flatten(examples)
+        self._examples = jax.tree.leaves(examples)
+        self._structure: Any = jax.tree.structure(examples)
 
         code = traced.pretty_print(use_color=False)
         digest = hashlib.sha256(code.encode())

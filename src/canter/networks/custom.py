@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, MultiBinary, Tuple
 
-from canter.arrays import Array, Leaves, full_precision
+from canter.arrays import Array, Leaves
 from canter.errors import ConfigError
+from canter.networks.precision import full_precision
 from canter.networks.weights import Shapes, Weights
 from canter.spaces import Layout, categories
 

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.interface import Algorithm, Lens, Metrics, Task
-from canter.arrays import Array, Leaves, Scalar, full_precision
+from canter.arrays import Array, Leaves, Scalar
 from canter.compiled.programs import Program, program
 from canter.experience import Rollout
+from canter.networks.precision import full_precision
 from canter.networks.weights import Weights, concatenate
 from canter.normalizer import Normalizer
 from canter.schedules import Clock

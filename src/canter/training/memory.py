@@ -28,20 +28,32 @@ def replay_bytes(plan: Plan) -> int:
     return sum(array.nbytes for array in jax.tree.leaves(contents))
 
 
-def require_memory(plan: Plan) -> None:
-    """Replay counts as full, since a run can be made longer, but its buffer cannot change."""
+def require_memory(plan: Plan, open_runs: int = 1) -> None:
+    """Refuse a run that cannot fit, or a number of them that cannot be open at once.
+
+    One run's replay counts as full, since a run can be made longer, but its buffer cannot change.
+    """
     limits.require_memory(_replay_needs(plan) | _working_needs(plan))
+    if open_runs > 1:
+        advice = "Lower seeds, steps or buffer_size."
+        need = Need(open_runs * _stored_bytes(plan), advice)
+        limits.require_memory({f"the replay of {open_runs} runs at once": need})
 
 
 def processes_that_fit(plan: Plan, each: int) -> int:
     """How many processes this machine has cores and memory for, if `each` runs are open in one."""
     require_memory(plan)
-    stored = replay_bytes(plan)
-    if isinstance(plan.algorithm, OffPolicy) and plan.run.steps:
-        stored = min(stored, stored * plan.run.steps // plan.algorithm.buffer_size)
     working = sum(need.n_bytes for need in _working_needs(plan).values())
-    needed = _PROCESS_BYTES + each * (stored + working)
+    needed = _PROCESS_BYTES + each * (_stored_bytes(plan) + working)
     return min(limits.usable_cores(), limits.processes_that_fit(needed))
+
+
+def _stored_bytes(plan: Plan) -> int:
+    """What replay holds at the planned end of the run."""
+    full = replay_bytes(plan)
+    if isinstance(plan.algorithm, OffPolicy) and plan.run.steps:
+        return min(full, full * plan.run.steps // plan.algorithm.buffer_size)
+    return full
 
 
 def _replay_needs(plan: Plan) -> dict[str, Need]:

@@ -179,7 +179,7 @@ def _with_values_of(policy: Policy, collector: Collector, state: RunState, count
         given = policy.origin.get(_RETURNS, {"mean": 0.0, "scale": float(1 / scale[0])})
         with blaming("the policy's statistics of returns"):
             statistics = checked(_RETURNS, given, _Returns)
-        mean, reward_scale = np.float32([[statistics["mean"]], [statistics["scale"]]])
+        mean, reward_scale = np.array([[statistics["mean"]], [statistics["scale"]]], np.float32)
         returns = normalizer.returns.standing_for(mean, reward_scale, count)
         normalizer = normalizer._replace(returns=returns)
     scale, offset = scale * normalizer.reward_scale, offset * normalizer.reward_scale
