@@ -119,6 +119,13 @@ class _Loaded:
 _loaded = _Loaded()
 
 
+def leave_room() -> None:
+    """For the end of a run, since whatever the process does next may need mappings too."""
+    used, limit = limits.mappings()
+    if limit - used < _SPARE_MAPPINGS:
+        _loaded.drop_all()
+
+
 def require_backend() -> None:
     """Start the platforms that the user has named. Without a name, JAX falls back to the CPU."""
     platforms = jax.config.values["jax_platforms"]

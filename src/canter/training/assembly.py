@@ -4,6 +4,7 @@ import contextlib
 import logging
 
 from canter.compiled.classic_control import twin_of
+from canter.compiled.programs import leave_room
 from canter.envs.goals import Goals
 from canter.envs.vector.layout import open_envs
 from canter.envs.vector.make import release
@@ -24,6 +25,7 @@ _log = logging.getLogger("canter")
 def open_collector(plan: Plan, resources: contextlib.ExitStack) -> Collector:
     run, seed = plan.run, plan.run.seed or 0
     require_memory(plan)
+    resources.callback(leave_room)
     device = choose_device(plan)
     state = learner.start(plan.task, plan.algorithm, seed, normalize_rewards=run.normalize.rewards)
     roomy = has_room(device, replay_bytes(plan))
