@@ -45,6 +45,14 @@ def test_a_policy_without_statistics_of_returns_gives_its_values_too():
         Agent("ppo", "Pendulum-v1", normalize=REWARDS, start_from=wrong)
 
 
+def test_a_critic_in_unknown_units_leaves_the_scale_of_rewards_to_be_learned():
+    with Agent(SMALL["ppo"], "Pendulum-v1") as source:
+        frozen = source.freeze()
+    imported = Policy(frozen.actor, frozen.weights, {})
+    with Agent(SMALL["ppo"], "Pendulum-v1", normalize=REWARDS, start_from=imported) as agent:
+        assert agent.get_state()["normalizer.returns.count"] == 0
+
+
 def test_a_preset_leaves_rewards_raw_for_a_critic_that_learned_from_raw_ones():
     with Agent(SMALL["ppo"], "tests.probes:Constant") as source:
         frozen = source.freeze()

@@ -27,6 +27,7 @@ REPLAY = "learned.stored."
 _OFFSETS = "normalizer.offsets."
 _RETURNS = "returns"
 """The entry of a frozen policy's origin with the statistics that its rewards were scaled by."""
+_RAW_REWARDS = {"mean": 0.0, "scale": 1.0}
 _OF_THE_MOMENT = "cycles", "key_data", "normalizer.running_return", "learned.memory"
 _CRITIC_STEPS, _GENTLE_RATE = 10_000, 1e-4
 _LEAST_COUNT = 1_000_000
@@ -87,10 +88,9 @@ def freeze(collector: Collector, policy: Policy) -> Policy:
     form, weights = collector.algorithm.frozen_critic(collector.task, state.learned)
     weights |= {name: weights[name] / np.float32(state.normalizer.reward_scale) for name in SCALING}
     actor = dataclasses.replace(actor, architecture=dataclasses.replace(architecture, critic=form))
-    origin, returns = dict(policy.origin), state.normalizer.returns
-    if returns is not None:
-        scale = float(state.normalizer.reward_scale)
-        origin[_RETURNS] = {"mean": float(np.asarray(returns.mean)[0]), "scale": scale}
+    returns, scale = state.normalizer.returns, float(state.normalizer.reward_scale)
+    mean = 0.0 if returns is None else float(np.asarray(returns.mean)[0])
+    origin = policy.origin | {_RETURNS: {"mean": mean, "scale": scale}}
     return Policy(actor, policy.weights | weights, origin)
 
 
@@ -123,8 +123,8 @@ def preset_for(
     if issubclass(algorithm, OnPolicy):
         own["learning_rate"] = _GENTLE_RATE
     rewards = normalize["rewards"] if isinstance(normalize, Mapping) else normalize
-    if actor.critic and _RETURNS not in policy.origin and policy.weights[SCALING[0]] == 1:
-        rewards = False  # Its critic has learned from raw rewards.
+    if policy.origin.get(_RETURNS) == _RAW_REWARDS:
+        rewards = False
     return {
         **preset,
         **own,
@@ -175,7 +175,9 @@ def _with_values_of(policy: Policy, collector: Collector, state: RunState, count
     """A state that has the policy's critic, with the scales that give the policy's values."""
     task, algorithm, normalizer = collector.task, collector.algorithm, state.normalizer
     scale, offset = (policy.weights[name] for name in SCALING)
-    if normalizer.returns is not None:
+    # A critic from SB3 has neither statistics nor a scale. It is in the units of the rewards that
+    # it learned from, normalised or not, so the new run must find their scale for itself.
+    if normalizer.returns is not None and (_RETURNS in policy.origin or scale[0] != 1):
         given = policy.origin.get(_RETURNS, {"mean": 0.0, "scale": float(1 / scale[0])})
         with blaming("the policy's statistics of returns"):
             statistics = checked(_RETURNS, given, _Returns)
