@@ -21,7 +21,7 @@ from typing import Any
 
 import canter
 from benchmarks.peers import make_peer
-from canter.files import read_yaml
+from canter.storage.yaml_files import read_yaml
 
 
 def _name(row: dict[str, Any]) -> str:

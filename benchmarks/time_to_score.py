@@ -20,8 +20,8 @@ import numpy as np
 
 from benchmarks.process import cached_in
 from canter.compiled.classic_control import twin_of
-from canter.files import write_yaml
 from canter.sb3.zoo_config import read_file, shipped_file
+from canter.storage.yaml_files import write_yaml
 
 FIRST_SEED = 1000
 """No preset is tuned on these."""

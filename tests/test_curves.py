@@ -5,8 +5,8 @@ import pytest
 
 from canter import ConfigError
 from canter.curves import draw, find_runs, read_curves
-from canter.files import write_yaml
 from canter.intervals import mean_and_margin
+from canter.storage.yaml_files import write_yaml
 
 
 def run(folder, returns, seconds=1, **settings):

@@ -4,8 +4,9 @@ import os
 import pytest
 
 from canter import ConfigError
-from canter.files import read_yaml, write_atomically, write_yaml
 from canter.runs import claim, new_run_folder
+from canter.storage.atomic import write_atomically
+from canter.storage.yaml_files import read_yaml, write_yaml
 
 
 def read(tmp_path, data):

@@ -11,8 +11,8 @@ import canter
 from canter import Agent, ConfigError, EnvConfig
 from canter.cli.main import app
 from canter.cli.settings import env_config, read_layers, read_run
-from canter.files import read_yaml, write_yaml
 from canter.search import Search
+from canter.storage.yaml_files import read_yaml, write_yaml
 from tests.probes import ROOT, run_python
 
 MINE = """
@@ -149,7 +149,11 @@ def test_a_config_names_ids_classes_of_the_kind_and_own_functions(project, env):
             (name, {"env": env})
             for name in (
                 *("my_poles:os.system", "my_poles:gymnasium.make", "my_poles:make.__call__"),
-                *("installed:unwrapped", "gymnasium.make", "canter.files:write_atomically"),
+                *(
+                    "installed:unwrapped",
+                    "gymnasium.make",
+                    "canter.storage.atomic:write_atomically",
+                ),
                 *("os.system", "pty.spawn", "builtins:exec", "my_package.__main__:main"),
             )
             for env in ({"wrappers": [name]}, constraint(name))

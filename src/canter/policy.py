@@ -12,11 +12,11 @@ import numpy as np
 
 from canter.arrays import Array, Leaves, all_finite
 from canter.errors import ConfigError
-from canter.files import write_atomically
 from canter.networks.actors import Actor
 from canter.networks.weights import Weights
 from canter.policy_file import PolicyFile, policy_bytes
 from canter.spaces import Layout, checked_mask, describe_not_finite, mask_in, same_but_for_ones
+from canter.storage.atomic import write_atomically
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

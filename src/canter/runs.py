@@ -17,12 +17,13 @@ import filelock
 
 from canter.envs.config import EnvConfig
 from canter.errors import ConfigError
-from canter.files import is_draft, read_yaml
 from canter.importing import module_of
 from canter.networks.network import ENCODERS, MODULE_ROLES
 from canter.revision import git_revision
 from canter.settings import Settings
 from canter.storage import formats
+from canter.storage.atomic import is_draft
+from canter.storage.yaml_files import read_yaml
 from canter.trust import Kind, Name, Source
 
 CONFIG, POLICY, BEST = "config.yaml", "policy.safetensors", "best.safetensors"

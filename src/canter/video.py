@@ -11,7 +11,7 @@ import numpy as np
 from canter.envs.forms import BadOutputError
 from canter.envs.registry import needs_extra
 from canter.errors import ConfigError
-from canter.files import replacing
+from canter.storage.atomic import replacing
 
 _PALETTE = "split[a][b];[a]trim=end_frame=200,palettegen[p];[b][p]paletteuse=dither=none"
 """From the first frames alone, since ffmpeg holds frames in memory until it has the palette."""

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from canter import load_policy
-from canter.files import read_yaml
+from canter.storage.yaml_files import read_yaml
 from tests.probes import ROOT, run_python
 
 OWN_ENV = """

@@ -6,7 +6,7 @@ import pytest
 
 from canter import ConfigError, EnvConfig, make_vec
 from canter.envs.build import Recipe
-from canter.files import read_yaml, write_yaml
+from canter.storage.yaml_files import read_yaml, write_yaml
 from tests import probes
 
 EVERYTHING = EnvConfig(

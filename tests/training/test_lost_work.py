@@ -9,7 +9,7 @@ import pytest
 import canter
 from canter import Agent, EnvConfig, runs, search
 from canter.cli import seeds
-from canter.files import read_yaml
+from canter.storage.yaml_files import read_yaml
 from canter.training.plan import make_plan
 from tests.habits import Plain
 from tests.probes import Paying, Target, run_python

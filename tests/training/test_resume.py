@@ -11,8 +11,8 @@ from gymnasium.spaces import Box
 
 import canter
 from canter import Agent, CheckpointError, ConfigError, EnvConfig, EveryStep, Linear
-from canter.files import read_yaml, write_yaml
 from canter.runs import checkpoints
+from canter.storage.yaml_files import read_yaml, write_yaml
 from canter.training import checkpoint_file, journal
 from tests.algorithms.small import SMALL
 from tests.probes import ROOT, Bits, Constant, Doors, Faulty, Film, Target

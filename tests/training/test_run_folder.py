@@ -5,7 +5,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import canter
-from canter.files import read_yaml
+from canter.storage.yaml_files import read_yaml
 from tests.algorithms.small import SMALL
 from tests.probes import Target
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import canter
 from canter import PPO, SAC, TD3, ConfigError, Linear
-from canter.files import parse_yaml
+from canter.storage.yaml_files import parse_yaml
 from canter.training.plan import make_plan
 from canter.tuning.options import StudySettings
 from canter.tuning.space import Choices

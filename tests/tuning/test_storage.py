@@ -6,7 +6,7 @@ import pytest
 
 import canter
 from canter import ConfigError, EnvConfig
-from canter.files import read_yaml
+from canter.storage.yaml_files import read_yaml
 from canter.tuning import database
 from canter.tuning.options import StudySettings
 from canter.tuning.storage import find_folder

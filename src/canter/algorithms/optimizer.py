@@ -27,6 +27,12 @@ class Trained(NamedTuple):
         direction, moments = rule.update(gradient, self.moments)
         return Trained(self.vector - learning_rate * direction, moments)
 
+    def set_back(self, interval: Scalar) -> "Trained":
+        """Optax stops counting Adam's steps at 2^31, so a large count loses whole intervals."""
+        count = self.moments.count
+        count -= (count > 2**30) * jax.numpy.asarray(2**29 // interval * interval, count.dtype)
+        return self._replace(moments=self.moments._replace(count=count))
+
 
 def clip_norm(gradient: Array, max_norm: Scalar) -> Array:
     return gradient * jax.numpy.minimum(1.0, max_norm / (jax.numpy.linalg.norm(gradient) + 1e-6))

@@ -68,7 +68,8 @@ class TD3(ActorCritic):
             outputs = critics(weights, batch.features, batch.action)
             return self.n_critics * batch.mean((outputs - target) ** 2), td_sizes(outputs, target)
 
-        trained, loss, error = critics.descend(networks.critics, critic_loss, learning_rate)
+        before = networks.critics.set_back(self.policy_delay)
+        trained, loss, error = critics.descend(before, critic_loss, learning_rate)
 
         def actor_loss(weights: Weights) -> Scalar:
             judge = unpack(critics.shapes, trained.vector)

@@ -7,7 +7,7 @@ from pathlib import Path
 from canter import curves
 from canter.cli.settings import require_new
 from canter.errors import ConfigError
-from canter.files import replacing
+from canter.storage.atomic import replacing
 
 
 def plot(

@@ -13,9 +13,9 @@ from canter import runs
 from canter.cli.finish import finish, is_complete, say_stopped
 from canter.cli.paths import shown
 from canter.errors import ConfigError, blaming
-from canter.files import read_yaml, write_yaml
 from canter.intervals import mean_and_margin
 from canter.settings import Count, Natural, Settings, checked
+from canter.storage.yaml_files import read_yaml, write_yaml
 from canter.tables import show_number
 from canter.training.agent import Agent
 from canter.training.convoy import default_width

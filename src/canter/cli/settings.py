@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from canter.envs.config import EnvConfig
 from canter.envs.names import names_in_env
 from canter.errors import ConfigError, blaming
-from canter.files import parse_yaml
 from canter.runs import announce_imports, names_in_settings, network_modules, settings_in, source_of
 from canter.sb3 import zoo_config
 from canter.sb3.zoo_envs import qualified
 from canter.settings import merged, nested, plain_name
+from canter.storage.yaml_files import parse_yaml
 from canter.trust import Layer, Source, require_trusted
 
 if TYPE_CHECKING:

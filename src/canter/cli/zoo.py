@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 from canter.cli.options import TRUST_HELP
 from canter.errors import ConfigError
-from canter.files import write_yaml
 from canter.importing import import_module
 from canter.sb3 import expressions
 from canter.settings import checked
+from canter.storage.yaml_files import write_yaml
 
 _ALGORITHMS = "a2c", "ddpg", "dqn", "ppo", "ppo_lstm", "qrdqn", "sac", "td3", "tqc"
 _NO_EFFECT = "Accepted, and has no effect."

@@ -9,10 +9,10 @@ import numpy as np
 
 from canter.envs.registry import needs_extra
 from canter.errors import ConfigError
-from canter.files import write_atomically
 from canter.networks.network import ENCODERS
 from canter.policy import Policy, with_observed_mask
 from canter.spaces import Layout, describe
+from canter.storage.atomic import write_atomically
 
 BUILT_IN_ONLY = "only canter's built-in networks can be exported, and not your own modules."
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from canter.files import read_yaml
 from canter.spaces import Layout, is_large_image
+from canter.storage.yaml_files import read_yaml
 
 _SHARED = {"ddpg": "td3", "tqc": "sac"}
 

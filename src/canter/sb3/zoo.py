@@ -13,7 +13,6 @@ from typing import Any
 from canter import runs, sb3
 from canter.envs import registry
 from canter.errors import ConfigError
-from canter.files import write_atomically, write_yaml
 from canter.importing import find_callable
 from canter.presets import find_preset
 from canter.sb3 import model_file, zoo_folder
@@ -31,6 +30,8 @@ from canter.sb3.zoo_settings import build
 from canter.seeds import fresh_seed
 from canter.settings import merged
 from canter.spaces import Layout
+from canter.storage.atomic import write_atomically
+from canter.storage.yaml_files import write_yaml
 from canter.trust import Source, require_trusted
 
 _REPLAY = "replay_buffer.pkl"

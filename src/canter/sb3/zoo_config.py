@@ -10,12 +10,12 @@ from canter.envs import registry
 from canter.envs.config import EnvConfig
 from canter.envs.names import names_in_arguments, names_in_env
 from canter.errors import ConfigError, unknown
-from canter.files import read_yaml
 from canter.runs import names_in_settings
 from canter.sb3 import expressions, zoo_wrappers
 from canter.sb3.names import as_options, atari_kwargs, known_only
 from canter.sb3.zoo_envs import qualified
 from canter.settings import Count, checked
+from canter.storage.yaml_files import read_yaml
 from canter.trust import Kind, Name
 
 ALGORITHMS = (

@@ -1,7 +1,6 @@
 """Behaviour cloning, by maximum likelihood."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -13,6 +12,7 @@ from msgspec import Meta
 from canter.algorithms.interface import Algorithm
 from canter.algorithms.optimizer import Trained
 from canter.arrays import Array, Leaves, Scalar
+from canter.compiled.programs import program
 from canter.compiled.protocol import as_key
 from canter.envs.config import without_text
 from canter.errors import ConfigError, DivergedError
@@ -147,7 +147,7 @@ def _for_learning(actor: Actor, steps: Steps, offsets: Offsets) -> Steps:
     return tuple(map(np.asarray, without_offsets(steps[0], offsets), dtypes)), steps[1]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=(0,))
 def _loss(actor: Actor, weights: Weights, steps: Steps, blur: Scalar, key: Array) -> Scalar:
     (observation, action), count = steps, actor.n_continuous
     noise = blur * jax.random.normal(key, action[:, :count].shape)
@@ -168,7 +168,7 @@ def _validate(actor: Actor, weights: Weights, steps: Steps, blur: float, key: Ar
     return float(np.average(losses, weights=[len(chunk[1]) for chunk in chunks]))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=(0,))
 def _epoch(
     actor: Actor,
     trained: Trained,

@@ -15,8 +15,8 @@ from canter.envs.vector.layout import naming_the_purpose, open_envs
 from canter.envs.vector.make import release
 from canter.envs.vector.placement import Job
 from canter.evaluation import Evaluation, episode_starts, run_policy, width
-from canter.files import replacing
 from canter.policy import Policy
+from canter.storage.atomic import replacing
 from canter.training.plan import Plan
 
 _log = logging.getLogger("canter")

@@ -11,8 +11,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from canter.files import write_atomically
 from canter.runs import PROGRESS, STEPS, read_progress
+from canter.storage.atomic import write_atomically
 from canter.tables import csv_bytes
 from canter.training.events import EventFile
 from canter.training.reports import Report

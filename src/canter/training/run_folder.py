@@ -13,9 +13,10 @@ from canter.envs.config import EnvConfig
 from canter.envs.monitor import Monitor
 from canter.envs.vector.make import open_monitor
 from canter.errors import PolicyFileError
-from canter.files import read_yaml, remove_drafts, write_yaml
 from canter.policy import Policy
 from canter.policy_file import PolicyFile
+from canter.storage.atomic import remove_drafts
+from canter.storage.yaml_files import read_yaml, write_yaml
 from canter.training import events
 from canter.training.checkpoint_file import write_checkpoint
 from canter.training.evaluator import History

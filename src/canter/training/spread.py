@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from canter import runs
-from canter.files import is_draft, write_atomically
 from canter.pools.interface import Lost
 from canter.pools.make import open_pool
 from canter.signals import sigterm_raised
+from canter.storage.atomic import is_draft, write_atomically
 from canter.training.agent import Agent
 
 Files = dict[str, bytes]

@@ -13,8 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from canter import runs
-from canter.files import replacing, write_atomically, write_yaml
 from canter.settings import as_data
+from canter.storage.atomic import replacing, write_atomically
+from canter.storage.yaml_files import write_yaml
 from canter.tables import csv_bytes
 from canter.tuning.judges import Finalist, TrialReport
 from canter.tuning.start import Start

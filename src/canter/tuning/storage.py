@@ -13,8 +13,9 @@ from optuna.trial import TrialState
 
 from canter import runs
 from canter.errors import ConfigError
-from canter.files import read_yaml, remove_drafts, write_yaml
 from canter.storage import formats
+from canter.storage.atomic import remove_drafts
+from canter.storage.yaml_files import read_yaml, write_yaml
 from canter.tuning import outputs
 from canter.tuning.database import open_database
 from canter.tuning.definition import Definition, EnvRecords

@@ -19,14 +19,15 @@ from canter.algorithms.interface import Algorithm
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig, without_text
 from canter.errors import ConfigError, DivergedError, blaming
-from canter.files import read_yaml
 from canter.pools.make import open_pool
 from canter.runs import BOOKKEEPING
 from canter.seeds import fresh_seed
 from canter.signals import sigterm_raised
+from canter.storage.yaml_files import read_yaml
 from canter.training.assembly import processes_that_fit, say_if_copied
 from canter.training.convoy import default_width
 from canter.training.devices import choose_device
+from canter.training.memory import require_memory
 from canter.training.plan import make_plan
 from canter.training.runtime import prepare_jax
 from canter.trust import Source
@@ -192,6 +193,8 @@ class Study:
 
     def _open_workers(self, ray: str | None, closing: contextlib.ExitStack) -> tuple[Heats, int]:
         plan, options = self.plan, self.options
+        if ray is None and options.evaluations > 1:  # A trial's seeds are then all open at once.
+            require_memory(plan, options.seeds)
         device = choose_device(plan)
         width = (options.together or default_width(device)) if plan.compiled else 1
         if options.target is not None:  # Runs that train as one cannot be timed apart.

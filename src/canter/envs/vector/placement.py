@@ -5,6 +5,7 @@ import math
 import os
 from typing import Literal, NamedTuple
 
+from canter import limits
 from canter.envs.vector.blocks import Crew
 from canter.envs.vector.cores import usable_cores
 from canter.envs.vector.on_ray import count_blocks
@@ -17,6 +18,8 @@ _START_SECONDS = 0.3
 """The processor time that a worker takes to start."""
 _SMALL_JOB_SECONDS = 1.5
 """Below this much stepping, a worker cannot win back the time that it takes to start."""
+_WORKER_BYTES = 100_000_000
+"""The memory that `auto` counts for a worker."""
 _MOST_WAITING = 64
 """The most processes that `auto` takes for envs that wait."""
 
@@ -94,4 +97,5 @@ def best_processes(
         return max(stepping, job.other_seconds) if beside else stepping + job.other_seconds
 
     most = max(cores, _MOST_WAITING) if wait_seconds else cores
+    most = min(most, limits.processes_that_fit(_WORKER_BYTES))
     return min(range(1, min(n_envs, most) + 1), key=seconds)
