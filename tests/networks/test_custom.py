@@ -3,6 +3,7 @@ import functools
 import pickle
 
 import equinox as eqx
+import jax
 import numpy as np
 import pytest
 
@@ -90,3 +91,23 @@ def test_a_run_folder_names_the_module_and_a_policy_file_alone_imports_nothing(t
         command("eval", "alone.safetensors", "--set", "encoder=tests.modules:Encoder").returncode
         == 0
     )
+
+
+def test_each_agent_has_the_module_as_it_is_when_the_agent_is_made():
+    def maker(choice):
+        return lambda space, outputs, key: eqx.nn.MLP(1, outputs, depth=1, key=key, **choice)
+
+    def trained(network):
+        algorithm = dataclasses.replace(SMALL["ppo"], net_arch=None, network=network)
+        with Agent(algorithm, Target, n_envs=2, seed=0, backend="serial") as agent:
+            return agent.learn(256).policy
+
+    choice, observations = {"width_size": 4, "activation": jax.nn.relu}, [[-0.5], [0.5]]
+    first = trained(reused := maker(choice))
+    before = first(observations)
+    for change in ({"activation": jax.nn.tanh}, {"width_size": 8}):
+        choice.update(change)
+        expected = trained(maker(dict(choice)))(observations)
+        assert (trained(reused)(observations) == expected).all()
+        assert (expected != before).all()
+    assert (first(observations) == before).all()

@@ -48,6 +48,8 @@ class Task:
     advisers: tuple[Adviser, ...] = ()
     robust_normalize: bool = False
     image_axes: int | None = None
+    module_digest: int | None = None
+    """Of what the user's own modules compute, so that a changed one shares no program."""
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:

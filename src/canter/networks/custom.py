@@ -44,7 +44,9 @@ class CustomModule:
             paths, self._structure = jax.tree.flatten_with_path(arrays)
             self.shapes: Shapes = {name + jax.tree_util.keystr(p): x.shape for p, x in paths}
             blank = [np.zeros((1, *shape), np.float32) for shape in self._inputs.shapes]
-            result = jax.eval_shape(self._apply, [x for _, x in paths], blank)
+            self.example = [x for _, x in paths], blank
+            """Arguments for `apply`."""
+            result = jax.eval_shape(self.apply, *self.example)
         except Exception as error:
             raise ConfigError(
                 f"{label}{signature} must give a module that takes one input of {self._inputs}, "
@@ -58,7 +60,7 @@ class CustomModule:
         self._compiled = jax.jit(self._act)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return custom_module, self._arguments
+        return CustomModule, self._arguments
 
     def _build(self, seed: int) -> tuple[Any, Any]:
         return equinox.partition(self._make(key=jax.random.key(seed)), equinox.is_inexact_array)
@@ -71,27 +73,21 @@ class CustomModule:
         inputs = [*features[: self._n_leaves], *[action] * (action is not None)]
         arrays = [weights[name] for name in self.shapes]
         if not isinstance(inputs[0], np.ndarray):
-            return self._apply(arrays, inputs)
+            return self.apply(arrays, inputs)
         return np.asarray(self._compiled(arrays, inputs))
 
     def _act(self, arrays: list[Array], inputs: list[Array]) -> Array:
         """As exactly as the built-in networks act in NumPy."""
         with full_precision():
-            return self._apply(arrays, inputs)
+            return self.apply(arrays, inputs)
 
-    def _apply(self, arrays: list[Array], inputs: list[Array]) -> Array:
+    def apply(self, arrays: list[Array], inputs: list[Array]) -> Array:
         module = equinox.combine(jax.tree.unflatten(self._structure, arrays), self._fixed)
         leaves = [
             x.astype(np.float32) / 255 if image else x.reshape(len(x), *shape)
             for x, shape, image in zip(inputs, self._inputs.shapes, self._images, strict=True)
         ]
         return jax.vmap(lambda *one: module(self._inputs.join(one)))(*leaves)
-
-
-@functools.lru_cache(maxsize=64)
-def custom_module(*arguments: Any) -> CustomModule:
-    """Building one runs the user's code, and an algorithm asks for its networks many times."""
-    return CustomModule(*arguments)
 
 
 def _as_seen(leaf: Any, image: bool) -> Box:

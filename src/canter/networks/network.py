@@ -122,10 +122,12 @@ class Network:
 
 
 def _custom(name: str, maker: Any, preprocessor: Preprocessor, *sizes: Any) -> Any:
-    from canter.networks.custom import custom_module
+    """Building one runs the user's code, and an algorithm asks for its networks many times."""
+    from canter.networks.custom import CustomModule
 
     if preprocessor.advisers:
         raise ConfigError("advisers need canter's own encoder and network.")
-    return custom_module(
-        name, find_callable(maker), preprocessor.layout, preprocessor.images, *sizes
-    )
+    if (key := (name, maker, *sizes)) not in preprocessor.modules:
+        inputs = preprocessor.layout, preprocessor.images
+        preprocessor.modules[key] = CustomModule(name, find_callable(maker), *inputs, *sizes)
+    return preprocessor.modules[key]

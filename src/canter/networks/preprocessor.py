@@ -67,6 +67,8 @@ class Preprocessor:
             self.sizes.append(size)
             self._steps.append(step)
         self._steps += [_unchanged] * masked
+        self.modules: dict[Any, Any] = {}
+        """The user's modules on these features, each as it was when it was first asked for."""
 
     def _normalizing(self, leaf: int, size: int) -> Callable[[Weights, Array], Array]:
         names = self.normalized[leaf] = f"normalizer.{leaf}.mean", f"normalizer.{leaf}.scale"
@@ -86,7 +88,9 @@ class Preprocessor:
 
     def with_offsets(self, offsets: Offsets) -> "Preprocessor":
         """For raw observations, where this one is given them with the offsets subtracted."""
-        return Preprocessor(*self._arguments, offsets)  # type: ignore[call-arg]
+        other = Preprocessor(*self._arguments, offsets)  # type: ignore[call-arg]
+        other.modules = self.modules
+        return other
 
     def __call__(self, weights: Weights, observation: Leaves) -> Leaves:
         """On leaves of shape (batch, ...)."""

@@ -12,6 +12,7 @@ from canter.algorithms.interface import Algorithm, Task
 from canter.algorithms.off_policy import OffPolicy
 from canter.compiled.classic_control import BUILT_IN, twin_of
 from canter.compiled.protocol import CompiledEnv, CompiledJudge
+from canter.compiled.snapshot import Snapshot
 from canter.envs import registry
 from canter.envs.build import Recipe
 from canter.envs.config import EnvConfig
@@ -219,12 +220,22 @@ def _fit(
         run.image_axes,
     )
     chosen.check(task, config.name)
+    task = _with_module_digest(task, chosen)
     if run.n_envs * chosen.rollout_length > MAX_ROLLOUT_STEPS:
         raise ConfigError(
             f"{run.n_envs:,} envs of {chosen.rollout_length:,} steps each make a rollout "
             f"above the limit of {MAX_ROLLOUT_STEPS:,} steps."
         )
     return chosen, task
+
+
+def _with_module_digest(task: Task, algorithm: Algorithm) -> Task:
+    """A module's maker stays the same object when a global that it reads has changed."""
+    _ = algorithm.actor(task).network
+    if not (modules := task.preprocessor.modules.values()):
+        return task
+    traces = tuple(Snapshot(module.apply, *module.example) for module in modules)
+    return dataclasses.replace(task, module_digest=hash(traces))
 
 
 def uses_hindsight(algorithm: Algorithm) -> bool:
