@@ -1,5 +1,6 @@
 """Settings from a config file and from `--set`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -55,7 +56,8 @@ def _zoo_layer(
 
     from canter.sb3.zoo_settings import settings_of
 
-    require_trusted(entry.names(), [(source, {})])  # Its settings depend on the env, once built.
+    in_entry = dataclasses.replace(source, label=f"{source}, for {env}")
+    require_trusted(entry.names(), [(in_entry, {})])  # Its settings depend on the env, once built.
     with blaming(source):
         return settings_of(entry, algorithm, Path(source.label)) | {"env": entry.env_section()}
 
