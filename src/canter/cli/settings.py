@@ -56,7 +56,7 @@ def _zoo_layer(
 
     from canter.sb3.zoo_settings import settings_of
 
-    in_entry = dataclasses.replace(source, label=f"{source}, for {env}")
+    in_entry = dataclasses.replace(source, label=f"the entry for {env} in {source}")
     require_trusted(entry.names(), [(in_entry, {})])  # Its settings depend on the env, once built.
     with blaming(source):
         return settings_of(entry, algorithm, Path(source.label)) | {"env": entry.env_section()}
