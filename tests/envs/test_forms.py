@@ -148,3 +148,8 @@ def test_copies_that_change_to_a_relative_folder_each_start_where_the_command_di
     assert "The run is in runs/a2c/" in done.stdout
     assert len(list(tmp_path.glob("runs/a2c/*/best.safetensors"))) == 1
     assert not list((tmp_path / "sim").iterdir())
+
+
+def test_a_frame_stack_past_the_limit_is_refused():
+    with pytest.raises(canter.ConfigError, match=r"frame_stack cannot be .* 10000"):
+        canter.EnvConfig("CartPole-v1", frame_stack=10**9)

@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, field
 from pathlib import Path, PurePath
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
+from msgspec import Meta
 
 from canter.arrays import detached
 from canter.errors import ConfigError
 from canter.importing import UNWRITABLE, module_of, reference, unwritable
 from canter.settings import Count, Settings, merged
+
+_Bounded = Annotated[int, Meta(ge=1, le=10_000)]
+"""A size that multiplies an observation's, so a small file must not make it huge."""
 
 _TUPLE, _PATH = "python_tuple", "python_path"
 
@@ -107,11 +111,11 @@ class EnvConfig(Settings):
     """The entries of a Dict or Tuple observation to keep."""
     grayscale: bool = False
     """Turn each RGB image to one channel."""
-    resize: tuple[Count, Count] | None = None
+    resize: tuple[_Bounded, _Bounded] | None = None
     """The height and width of each image."""
     flatten: bool = False
     """Join the observation into one vector, as `gymnasium.spaces.flatten` does."""
-    frame_stack: Count | None = None
+    frame_stack: _Bounded | None = None
     """Stack this many observations on a new first axis, the newest last."""
     time_feature: bool = False
     """Add the fraction of the time limit that is left to the observation."""
